@@ -1,0 +1,52 @@
+"""The errors that users see. Any other exception is a bug in trtprep."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class TrtprepError(Exception):
+    """A cause and the next step. `report` holds the run's report once a stage has started."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}\n{remedy}".strip())
+        self.cause = cause
+        self.remedy = remedy
+        self.report: Any = None
+
+
+class InputError(TrtprepError):
+    """A bad argument or an unreadable file."""
+
+    exit_code = 2
+
+
+class ConversionError(TrtprepError):
+    """The model can't be converted, or a check failed."""
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Quote names for a message, and count those past the first few."""
+    quoted = [f"'{name}'" for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(typed: str, names: Iterable[str]) -> str:
+    """Return "Did you mean ...?" with the names nearest to a typo, or nothing."""
+    names = list(names)
+    by_last_part = {name.rpartition("/")[2]: name for name in names}
+    close = difflib.get_close_matches(typed, names, 3) or [
+        by_last_part[part] for part in difflib.get_close_matches(typed.rpartition("/")[2], by_last_part, 3)
+    ]
+    return f"Did you mean {listing(close)}?" if close else ""
+
+
+def first_line(error: BaseException | str, most: int = 300) -> str:
+    """Shorten another library's error to something that fits in one of ours."""
+    lines = str(getattr(error, "message", error)).strip().splitlines() or [type(error).__name__]
+    return lines[0].strip()[:most].rstrip(".")

@@ -1,0 +1,131 @@
+"""The options of a conversion. The command line and `trtprep.convert` both end up here."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtprep.errors import InputError, listing, suggestion
+from trtprep.specs import Dimensions, Range, parse_binding, parse_inputs, parse_range, parse_shape
+from trtprep.targets import TARGETS, Target
+
+STAGES = ("freeze", "rewrite", "export", "build")
+ADDN_MODES = ("auto", "placeholder", "broadcast")
+PRECISIONS = ("fp32",)
+DEFAULT_BATCH = Range(1, 1, 8)
+
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    inputs: dict[str, Dimensions | None]
+    outputs: tuple[str, ...]
+    signature: str | None
+    tags: frozenset[str] | None
+    bindings: dict[str, Any]
+    batch: Range | None
+    addn: str
+    target: Target
+    precision: str
+    data: Path | None
+    until: str
+    validate: bool
+    skip: frozenset[str]
+    rtol: float | None
+    atol: float | None
+    allow_code: bool
+
+    def reaches(self, stage: str) -> bool:
+        return STAGES.index(stage) <= STAGES.index(self.until)
+
+
+def parse_options(**given: Any) -> Options:
+    """Check options that are named like the command's flags. None means the default."""
+    known = inspect.signature(_parse).parameters
+    if unknown := [name for name in given if name not in known]:
+        remedy = suggestion(unknown[0], known) or f"The options are {listing(known, len(known))}."
+        raise InputError(f"there is no option '{unknown[0]}'.", remedy)
+    return _parse(**{name: value for name, value in given.items() if value is not None})
+
+
+def _parse(
+    input: Names | Mapping[str, Any] = (),
+    output: Names = (),
+    signature: str | None = None,
+    tags: Names | None = None,
+    set: Names | Mapping[str, Any] = (),
+    batch: int | str | None = None,
+    addn: str = "auto",
+    target: str = "auto",
+    precision: str = "fp32",
+    data: str | os.PathLike[str] | None = None,
+    until: str = "build",
+    validate: bool = True,
+    skip: Names = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    allow_code: bool = False,
+) -> Options:
+    if isinstance(input, Mapping):
+        inputs = [(name, None if shape is None else parse_shape(shape)) for name, shape in input.items()]
+    else:
+        inputs = [entry for text in _texts(input) for entry in parse_inputs(text)]
+    bindings = set.items() if isinstance(set, Mapping) else map(parse_binding, _texts(set))
+    data_path = None if data is None else Path(data).expanduser()
+    if data_path and not data_path.is_file():
+        raise InputError(f"--data: there is no file '{data_path}'.", "Give a file written by numpy.savez.")
+    if data_path and not validate:
+        raise InputError("--data is only used for validation, which --no-validate turns off.", "Drop one of them.")
+    return Options(
+        inputs=_once_each("--input", inputs),
+        outputs=_names(output),
+        signature=signature,
+        tags=None if tags is None else frozenset(_names(tags)),
+        bindings=_once_each("--set", bindings),
+        batch=None if batch is None else parse_range(str(batch)),
+        addn=_one_of("--addn", addn, ADDN_MODES),
+        target=TARGETS[_one_of("--target", target, TARGETS)],
+        precision=_one_of("--precision", precision, PRECISIONS),
+        data=data_path,
+        until=_one_of("--until", until, STAGES),
+        validate=validate,
+        skip=frozenset(name.replace("-", "_") for name in _names(skip)),
+        rtol=_tolerance("--rtol", rtol),
+        atol=_tolerance("--atol", atol),
+        allow_code=allow_code,
+    )
+
+
+def _texts(given: Names) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for text in _texts(given) for name in text.split(",") if name.strip()))
+
+
+def _once_each(flag: str, entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for name, value in entries:
+        if name in result:
+            raise InputError(f"{flag} names '{name}' twice.", "Give it once.")
+        result[name] = value
+    return result
+
+
+def _one_of(flag: str, value: str, choices: Collection[str]) -> str:
+    if (choice := str(value).lower()) not in choices:
+        raise InputError(f"{flag} '{value}' is not supported.", f"Choose from {listing(choices)}.")
+    return choice
+
+
+def _tolerance(flag: str, value: float | None) -> float | None:
+    if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise InputError(f"{flag} {value} is not a tolerance.", "Give a finite number, 0 or more, such as 1e-3.")
+    return value

@@ -1,0 +1,1 @@
+"""What a run did and found: one data model, and its views."""

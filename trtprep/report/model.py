@@ -1,0 +1,97 @@
+"""The report of a run, as Python sees it and as report.json stores it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from trtprep.version import __version__
+
+FORMAT = 1
+Status = Literal["passed", "failed", "unverified", "skipped"]
+
+
+@dataclass
+class Change:
+    """One kind of change, and the nodes that it was made to."""
+
+    rewrite: str
+    summary: str
+    nodes: list[str]
+    changes_meaning: bool = False
+
+
+@dataclass
+class Check:
+    """One thing that was checked, or that could not be."""
+
+    name: str
+    kind: Literal["output", "inner", "expected", "structure"]
+    status: Status
+    detail: str = ""
+    max_error: float | None = None
+
+
+@dataclass
+class Stage:
+    name: str
+    status: Status = "skipped"
+    seconds: float = 0.0
+    summary: str = ""
+    nodes: int | None = None
+    reference: str | None = None
+    changes: list[Change] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def record(self, rewrite: str, summary: str, nodes: list[str], changes_meaning: bool = False) -> None:
+        for change in self.changes:
+            if (change.rewrite, change.summary, change.changes_meaning) == (rewrite, summary, changes_meaning):
+                change.nodes += nodes
+                return
+        self.changes.append(Change(rewrite, summary, list(nodes), changes_meaning))
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+
+@dataclass
+class Tensor:
+    """An input or output. -1 in `shape` is open; `profile` then has the min, opt and max shapes."""
+
+    name: str
+    dtype: str
+    shape: list[int] | None
+    profile: dict[str, list[int]] | None = None
+    stored: bool = False  # fed from constants.npz
+
+
+@dataclass
+class Report:
+    model: str
+    stages: list[Stage]
+    source_format: str | None = None
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    error: dict[str, str] | None = None
+
+    @property
+    def status(self) -> Status:
+        """Return the worst status of the stages that ran."""
+        found = {stage.status for stage in self.stages}
+        if self.error or "failed" in found:
+            return "failed"
+        return "unverified" if "unverified" in found else "passed" if "passed" in found else "skipped"
+
+    def stage(self, name: str) -> Stage:
+        return next(stage for stage in self.stages if stage.name == name)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "trtprep": __version__, "status": self.status, **dataclasses.asdict(self)}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
