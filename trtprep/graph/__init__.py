@@ -1,0 +1,1 @@
+"""The graph that every stage works on. It depends on NumPy alone."""

@@ -1,0 +1,39 @@
+"""Changes of meaning, stated as edits to the user's file, so that validation can make the same ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtprep.graph.ir import Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Bypass:
+    """The node returns what `reader` gets as its input number `position`."""
+
+    node: Origin
+    reader: Origin
+    position: int
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False)
+class MakeConstant:
+    """The node returns this value."""
+
+    node: Origin
+    value: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class UseStatistics:
+    """The fused batch norm runs in inference mode with these statistics."""
+
+    node: Origin
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+Edit = Bypass | MakeConstant | UseStatistics

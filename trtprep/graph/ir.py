@@ -1,0 +1,207 @@
+"""Nodes, values that know their users, and graphs that nest.
+
+Ops are TensorFlow's, and seven of our own:
+
+    Input   a parameter of its graph           Return  uses a graph's results
+    Const   attrs["value"] holds `Weights`     State   a variable that the model writes, at its saved value
+    Update  (state, old, new): one write       If      (predicate), with regions "then" and "else"
+    While   (initial values), with regions "cond" and "body", whose parameters are the carried values
+
+A region uses values of the graphs around it directly, and every Const lives in the outermost graph.
+There are no control edges: nodes with an effect stay until a rewrite removes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trtprep.graph.weights import Weights
+
+Shape = tuple[int | None, ...] | None  # None is an unknown rank
+
+
+class Origin(NamedTuple):
+    """Where a node is written in the user's file."""
+
+    function: str | None
+    node: str
+
+
+class Size(NamedTuple):
+    """The size of one open dimension of a tensor."""
+
+    value: Value
+    axis: int
+
+
+class Value:
+    """One output of a node. A tensor list has dtype "variant" and the shape it would have if stacked."""
+
+    def __init__(self, node: Node, index: int, dtype: str, shape: Shape) -> None:
+        self.node = node
+        self.index = index
+        self.dtype = dtype
+        self.shape = shape
+        self.uses: dict[tuple[Node, int], None] = {}
+        # What shape inference found out: a small tensor's values, or some entries of a shape vector.
+        self.known: np.ndarray | None = None
+        self.entries: tuple[int | Size | None, ...] | None = None
+        self.is_empty_list = False
+        # The tensor of the user's file that this must equal, and whether a rewrite made that claim.
+        self.source: str | None = None
+        self.is_replacement = False
+
+    @property
+    def op(self) -> str:
+        return self.node.op
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.name}:{self.index}" if self.index else self.node.name
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size for size in self.shape or () if size is not None)
+        return sizes if len(sizes) == self.rank else None
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
+
+    @property
+    def users(self) -> list[Node]:
+        return list(dict.fromkeys(node for node, _ in self.uses))
+
+    @property
+    def weights(self) -> Weights | None:
+        return self.node.attrs["value"] if self.op == "Const" else None
+
+    def replace_with(self, new: Value) -> None:
+        """Make every user read `new`, which must hold the same numbers."""
+        if new is self:
+            return
+        for node, position in list(self.uses):
+            node.set_input(position, new)
+        if self.source:
+            new.source, new.is_replacement = self.source, True
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name} {self.dtype} {self.shape}>"
+
+
+class Node:
+    def __init__(
+        self, graph: Graph, op: str, name: str, inputs: Iterable[Value] = (), attrs: dict[str, Any] | None = None
+    ) -> None:
+        self.graph = graph
+        self.op = op
+        self.name = name  # for people; only written files need unique names
+        self.attrs = attrs or {}
+        self.inputs: tuple[Value, ...] = ()
+        self.outputs: list[Value] = []
+        self.regions: dict[str, Graph] = {}
+        self.origin: Origin | None = None
+        self.set_inputs(inputs)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def set_inputs(self, inputs: Iterable[Value]) -> None:
+        for position, value in enumerate(self.inputs):
+            del value.uses[self, position]
+        self.inputs = tuple(inputs)
+        for position, value in enumerate(self.inputs):
+            value.uses[self, position] = None
+
+    def set_input(self, position: int, value: Value) -> None:
+        del self.inputs[position].uses[self, position]
+        self.inputs = (*self.inputs[:position], value, *self.inputs[position + 1 :])
+        value.uses[self, position] = None
+
+    def set_types(self, types: Sequence[tuple[str, Shape]]) -> None:
+        """Give the outputs their dtypes and shapes, making the outputs on first use."""
+        if not self.outputs:
+            self.outputs = [Value(self, index, *entry) for index, entry in enumerate(types)]
+        for value, (dtype, shape) in zip(self.outputs, types, strict=True):
+            value.dtype, value.shape = dtype, shape
+            value.known, value.entries, value.is_empty_list = None, None, False
+
+    def keep_outputs(self, positions: Sequence[int]) -> None:
+        self.outputs = [self.outputs[position] for position in positions]
+        for index, value in enumerate(self.outputs):
+            value.index = index
+
+    def add_region(self, name: str) -> Graph:
+        self.regions[name] = Graph(owner=self)
+        return self.regions[name]
+
+    def remove(self) -> None:
+        self.set_inputs(())
+        for region in self.regions.values():
+            region.results = ()
+            for node in region.nodes:
+                node.remove()
+        self.graph.members.pop(self, None)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name}>"
+
+
+class Graph:
+    """Nodes in an order that can run, which `order.tidy` restores after edits."""
+
+    def __init__(self, owner: Node | None = None) -> None:
+        self.owner = owner
+        self.members: dict[Node, None] = {}
+        self.params: list[Value] = []
+        self.sink = Node(self, "Return", "return")
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self.members)
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return self.sink.inputs
+
+    @results.setter
+    def results(self, values: Iterable[Value]) -> None:
+        self.sink.set_inputs(values)
+
+    def enclosing(self) -> Iterator[Graph]:
+        """Yield this graph, then each one around it."""
+        graph: Graph | None = self
+        while graph:
+            yield graph
+            graph = graph.owner.graph if graph.owner else None
+
+    def add(self, op: str, name: str, inputs: Iterable[Value] = (), attrs: dict[str, Any] | None = None) -> Node:
+        node = Node(self, op, name, inputs, attrs)
+        self.members[node] = None
+        return node
+
+    def add_param(self, name: str, dtype: str, shape: Shape) -> Value:
+        node = Node(self, "Input", name)
+        node.set_types([(dtype, shape)])
+        self.params.append(node.output)
+        return node.output
+
+    def adopt(self, node: Node) -> None:
+        del node.graph.members[node]
+        node.graph = self
+        self.members[node] = None
+
+    def walk(self) -> Iterator[Node]:
+        """Yield every node, with a region's nodes before the node that owns it."""
+        for node in self.nodes:
+            for region in node.regions.values():
+                yield from region.walk()
+            yield node

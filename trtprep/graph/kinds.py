@@ -1,0 +1,49 @@
+"""Families of TensorFlow ops that several stages need to recognise."""
+
+from __future__ import annotations
+
+from trtprep.graph.ir import Node
+
+
+def ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+ADD = ops("Add AddV2")
+DIVIDE = ops("RealDiv Div")
+BATCH_NORM = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+CONVOLUTION = ops("Conv2D Conv3D DepthwiseConv2dNative")
+INTERPOLATING_RESIZE = ops("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate")
+RESHAPING = ops("Reshape Squeeze ExpandDims")
+
+# Each of these only copies elements of its data inputs, whose positions are given, to new places.
+_ALL, _FIRST = slice(None), slice(1)
+MOVES_DATA: dict[str, slice] = {
+    **dict.fromkeys(RESHAPING | ops("Identity EnsureShape Transpose Slice StridedSlice Tile ReverseV2 Unpack"), _FIRST),
+    **dict.fromkeys(ops("SplitV Gather GatherV2 GatherNd Pad MirrorPad BroadcastTo ResizeNearestNeighbor"), _FIRST),
+    **dict.fromkeys(ops("DepthToSpace SpaceToDepth"), _FIRST),
+    "PadV2": slice(0, 3, 2),
+    "Pack": _ALL,
+    "ConcatV2": slice(-1),
+    "Split": slice(1, 2),
+    "Select": slice(1, 3),
+    "SelectV2": slice(1, 3),
+}
+
+DEBUG_EFFECTS = ops(
+    """Assert PrintV2 ScalarSummary HistogramSummary ImageSummary AudioSummary AudioSummaryV2 TensorSummary
+    TensorSummaryV2 MergeSummary WriteSummary WriteScalarSummary WriteHistogramSummary WriteImageSummary
+    WriteAudioSummary WriteRawProtoSummary FlushSummaryWriter CreateSummaryFileWriter"""
+)
+
+
+def has_effect(node: Node) -> bool:
+    """Is the node there for what it does, and not only for what it returns?"""
+    if node.regions:
+        return any(has_effect(inner) for region in node.regions.values() for inner in region.members)
+    return node.op in DEBUG_EFFECTS or node.op == "Update"
+
+
+def is_random(op: str) -> bool:
+    words = ("Random", "TruncatedNormal", "Multinomial", "SampleDistorted", "Sampler", "Shuffle", "Stateful")
+    return any(word in op for word in words) and op != "StatelessRandomGetKeyCounter"

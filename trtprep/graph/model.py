@@ -1,0 +1,56 @@
+"""A graph together with the names and sizes that users know it by."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trtprep.graph.ir import Graph, Value
+from trtprep.graph.names import Namer
+from trtprep.graph.weights import Weights
+from trtprep.specs import Dimensions
+
+
+@dataclass
+class Model:
+    graph: Graph
+    output_names: list[str]
+    ranges: dict[str, Dimensions]  # for each input of known rank
+    constants: dict[str, Weights] = field(default_factory=dict)  # inputs whose value the bundle stores
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {value.node.name: value for value in self.graph.params}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return dict(zip(self.output_names, self.graph.results, strict=True))
+
+    def count_nodes(self) -> int:
+        return sum(node.op != "Const" for node in self.graph.walk())
+
+    def copy(self, also_return: Sequence[Value] = ()) -> Model:
+        """Copy the structure. Weights are shared, since nothing changes them in place."""
+        graph, copies = Graph(), dict[Value, Value]()
+        copy_graph(self.graph, graph, copies)
+        graph.results = [*graph.results, *(copies[value] for value in also_return)]
+        namer = Namer([*self.inputs, *self.outputs])
+        names = [*self.output_names, *(namer.claim(value.name) for value in also_return)]
+        return Model(graph, names, dict(self.ranges), dict(self.constants))
+
+
+def copy_graph(old: Graph, new: Graph, copies: dict[Value, Value]) -> None:
+    """Fill `new` like `old`. Values from outside are looked up in `copies`, or else used as they are."""
+    for param in old.params:
+        copies[param] = new.add_param(param.node.name, param.dtype, param.shape)
+    for node in old.members:
+        twin = new.add(node.op, node.name, [copies.get(value, value) for value in node.inputs], dict(node.attrs))
+        twin.origin = node.origin
+        for name, region in node.regions.items():
+            copy_graph(region, twin.add_region(name), copies)
+        for value in node.outputs:
+            copies[value] = clone = copy.copy(value)
+            clone.node, clone.uses, clone.entries = twin, {}, None
+            twin.outputs.append(clone)
+    new.results = [copies.get(value, value) for value in old.results]

@@ -1,0 +1,65 @@
+"""Constant tensors that are read or computed only when someone needs their values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# Up to this many elements a constant is kept in memory and shown to other libraries.
+SMALL_SIZE = 1024
+# A longer recipe is worked out at once, so that reading it never recurses deeply or repeats much.
+_MOST_STEPS = 32
+
+
+class Weights:
+    """A constant's type and shape, and a recipe for its values."""
+
+    def __init__(self, dtype: str, shape: tuple[int, ...], read: Callable[[], Any], steps: int = 1) -> None:
+        self.dtype = dtype
+        self.shape = tuple(int(size) for size in shape)
+        self._read = read
+        self._kept: np.ndarray | None = None
+        self.steps = steps
+        if steps > _MOST_STEPS:
+            self._kept, self.steps = self.load(), 1
+
+    @classmethod
+    def of(cls, values: Any, dtype: str | None = None) -> Weights:
+        array = np.asarray(values, object if dtype == "string" else dtype)
+        return cls("string" if array.dtype == object else array.dtype.name, array.shape, lambda: array)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= SMALL_SIZE
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * (8 if self.dtype == "string" else np.dtype(self.dtype).itemsize)
+
+    def load(self) -> np.ndarray:
+        if self._kept is not None:
+            return self._kept
+        array = np.asarray(self._read(), object if self.dtype == "string" else self.dtype).reshape(self.shape)
+        if self.is_small:
+            self._kept = array
+        return array
+
+    def derive(self, compute: Callable[[np.ndarray], Any], shape: tuple[int, ...] | None = None) -> Weights:
+        """Return weights that are computed from these when they are read."""
+        return Weights(self.dtype, self.shape if shape is None else shape, lambda: compute(self.load()), self.steps + 1)
+
+    def reshape(self, shape: tuple[int, ...]) -> Weights:
+        return self.derive(lambda array: array, shape)
+
+    def transpose(self, order: tuple[int, ...]) -> Weights:
+        return self.derive(lambda array: array.transpose(order), tuple(self.shape[axis] for axis in order))
+
+    def astype(self, dtype: str) -> Weights:
+        return Weights(dtype, self.shape, lambda: self.load().astype(dtype), self.steps + 1)

@@ -1,0 +1,69 @@
+"""Shapes of tensor lists. TensorFlow keeps them in handles, which one node at a time can't see."""
+
+from __future__ import annotations
+
+from trtprep.graph.ir import Node, Shape, Value
+from trtprep.tfbridge.contents import entries_of
+
+
+def either_shape(a: Value, b: Value) -> Shape:
+    """Return what is known of a value that may be either of two."""
+    if a.is_empty_list != b.is_empty_list:
+        return _stacked(_length(a) if _length(a) == _length(b) else None, _element(b if a.is_empty_list else a))
+    return _common(a.shape, b.shape)
+
+
+def refine(node: Node) -> None:
+    """Correct the shapes that TensorFlow gave to a list op's outputs."""
+    for output in node.outputs:
+        if output.dtype == "variant":
+            output.shape = None
+    if not node.op.startswith("TensorList") and node.op != "EmptyTensorList":
+        return
+    first, output = node.inputs[0], node.output
+    if node.op in ("TensorListReserve", "EmptyTensorList"):
+        count = node.inputs[1].known if node.op == "TensorListReserve" else None
+        output.shape = (None if count is None else int(count), *(_declared(first) or ()))
+        output.is_empty_list = True
+    elif node.op == "TensorListFromTensor":
+        output.shape = first.shape
+    elif node.op == "TensorListSetItem":
+        length = None if node.attrs["resize_if_index_out_of_bounds"] else _length(first)
+        output.shape = _stacked(length, _after_write(first, node.inputs[2].shape))
+    elif node.op == "TensorListScatterIntoExistingList":
+        output.shape = _stacked(None, _after_write(first, _element(node.inputs[1])))
+    elif first.is_empty_list or first.shape is None:
+        return
+    elif node.op == "TensorListGetItem":
+        output.shape = _element(first)
+    elif node.op == "TensorListStack":
+        output.shape = first.shape
+    elif node.op == "TensorListGather":
+        output.shape = _stacked(_length(node.inputs[1]), _element(first))
+
+
+def _length(value: Value) -> int | None:
+    return value.shape[0] if value.shape else None
+
+
+def _element(value: Value) -> Shape:
+    return None if value.shape is None else value.shape[1:]
+
+
+def _stacked(length: int | None, element: Shape) -> Shape:
+    return None if element is None else (length, *element)
+
+
+def _after_write(before: Value, item: Shape) -> Shape:
+    return item if before.is_empty_list else _common(_element(before), item)
+
+
+def _declared(element_shape: Value) -> Shape:
+    entries = entries_of(element_shape) if element_shape.rank == 1 else None
+    return None if entries is None else tuple(e if isinstance(e, int) and e >= 0 else None for e in entries)
+
+
+def _common(a: Shape, b: Shape) -> Shape:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b))

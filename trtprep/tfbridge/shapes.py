@@ -1,0 +1,129 @@
+"""Shape inference, one node at a time: TensorFlow's shape functions for ops, and ours for regions."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import tensorflow as tf
+
+from trtprep.errors import ConversionError, first_line
+from trtprep.graph.ir import Graph, Node, Shape, Value
+from trtprep.tfbridge import contents, lists
+from trtprep.tfbridge.ops import all_attrs, make_node_def
+
+# A tensor as a shape function sees it: dtype, shape, and such entries as are known.
+_Operand = tuple[str, Shape, tuple[Any, ...] | None]
+
+
+class ShapeError(ConversionError):
+    """A node's inputs don't fit it."""
+
+    def __init__(self, node: Node, reason: str) -> None:
+        super().__init__(
+            f"node '{node.name}' ({node.op}) can't take its inputs: {reason}.",
+            "Check that each input has the shape that the model was made for; --input NAME=SHAPE sets it.",
+        )
+        self.node = node
+        self.reason = reason
+
+
+def infer_graph(graph: Graph) -> None:
+    for node in graph.members:
+        infer_node(node)
+
+
+def infer_node(node: Node) -> None:
+    """Set the dtype, shape and known contents of the node's outputs from its inputs."""
+    if node.op in ("Const", "State"):
+        node.set_types([(node.attrs["value"].dtype, node.attrs["value"].shape)])
+    elif node.op == "If":
+        _infer_if(node)
+    elif node.op == "While":
+        _infer_while(node)
+    elif node.op == "Identity":
+        node.set_types([(node.inputs[0].dtype, node.inputs[0].shape)])
+        node.output.is_empty_list = node.inputs[0].is_empty_list
+    elif node.op != "Update":
+        node.set_types(_ask_tensorflow(node))
+        lists.refine(node)
+    contents.propagate(node)
+
+
+def _infer_if(node: Node) -> None:
+    for region in node.regions.values():
+        infer_graph(region)
+    then, otherwise = node.regions["then"].results, node.regions["else"].results
+    if (predicate := node.inputs[0].known) is not None and predicate.size == 1:
+        then = otherwise = then if predicate.item() else otherwise
+    node.set_types([(a.dtype, lists.either_shape(a, b)) for a, b in zip(then, otherwise)])
+    for output, a, b in zip(node.outputs, then, otherwise):
+        output.known = a.known if a is b else None
+
+
+def _infer_while(node: Node) -> None:
+    """Start from the initial shapes, and widen them until they hold for every iteration."""
+    body, cond = node.regions["body"], node.regions["cond"]
+    for param, initial in zip(body.params, node.inputs):
+        param.shape, param.is_empty_list = initial.shape, initial.is_empty_list
+    changed = True
+    while changed:
+        infer_graph(body)
+        changed = False
+        for param, result in zip(body.params, body.results):
+            widened = lists.either_shape(param, result), param.is_empty_list and result.is_empty_list
+            changed |= widened != (param.shape, param.is_empty_list)
+            param.shape, param.is_empty_list = widened
+    for param, carried in zip(cond.params, body.params):
+        param.shape = carried.shape
+    infer_graph(cond)
+    node.set_types([(param.dtype, param.shape) for param in body.params])
+
+
+def _ask_tensorflow(node: Node) -> tuple[tuple[str, Shape], ...]:
+    attrs = tuple(node.attrs.items())
+    try:
+        return _shape_function(node.op, attrs, tuple(_operand(value, node.op) for value in node.inputs))
+    except (ValueError, TypeError, tf.errors.OpError) as error:
+        reason = re.sub(r" for '\{\{node.*?' with input shapes:", ", with input shapes", first_line(error, 5000))
+    # A branch may be written for shapes that never reach it.
+    if any(graph.owner and graph.owner.op == "If" for graph in node.graph.enclosing()):
+        try:
+            return _shape_function(node.op, attrs, tuple((value.dtype, None, None) for value in node.inputs))
+        except (ValueError, TypeError, tf.errors.OpError):
+            pass
+    raise ShapeError(node, first_line(reason))
+
+
+def _operand(value: Value, op: str) -> _Operand:
+    if value.dtype in ("variant", "resource"):
+        return value.dtype, (), None
+    if value.known is not None and (value.dtype.startswith("int") or op == "Range"):
+        return value.dtype, value.shape, tuple(value.known.ravel().tolist())
+    if value.entries is not None and value.rank == 1:
+        return value.dtype, value.shape, tuple(entry if isinstance(entry, int) else None for entry in value.entries)
+    return value.dtype, value.shape, None
+
+
+@functools.lru_cache(maxsize=20_000)
+def _shape_function(
+    op: str, attrs: tuple[tuple[str, Any], ...], operands: tuple[_Operand, ...]
+) -> tuple[tuple[str, Shape], ...]:
+    with tf.Graph().as_default() as graph:
+        inputs = [_stand_in(*operand) for operand in operands]
+        node_def = make_node_def(op, "asked", all_attrs(op, dict(attrs), [dtype for dtype, _, _ in operands]))
+        operation = tf.Operation.from_node_def(node_def, graph, inputs)
+    return tuple(
+        (output.dtype.base_dtype.name, None if output.shape.rank is None else tuple(output.shape.as_list()))
+        for output in operation.outputs
+    )
+
+
+def _stand_in(dtype: str, shape: Shape, entries: tuple[Any, ...] | None) -> Any:
+    if entries is None:
+        return tf.raw_ops.Placeholder(dtype=dtype, shape=shape)
+    if None not in entries:
+        return tf.constant(entries, dtype, shape)
+    # Shape functions look through a Pack for the entries that are constant.
+    return tf.raw_ops.Pack(values=[_stand_in(dtype, (), None if entry is None else (entry,)) for entry in entries])
