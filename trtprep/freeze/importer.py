@@ -1,0 +1,191 @@
+"""Build our graph from the source's nodes."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from trtprep.errors import ConversionError, InputError
+from trtprep.freeze.calls import Library
+from trtprep.freeze.frames import structure
+from trtprep.freeze.nodes import Nodes, Ref, Region, SourceNode, in_order, missing, past_identities
+from trtprep.freeze.source import Source
+from trtprep.freeze.tensor_arrays import to_list_op
+from trtprep.freeze.variables import VARIABLES, Variables, is_write
+from trtprep.graph.ir import Graph, Node, Value
+from trtprep.tfbridge.builder import Builder
+from trtprep.tfbridge.ops import op_def, read_attrs, read_weights
+from trtprep.tfbridge.shapes import infer_node
+
+_PASS_THROUGH = ("Identity", "IdentityN", "RefIdentity", "PlaceholderWithDefault")
+_IGNORED = ("NoOp", "ControlTrigger", "DisableCopyOnRead")
+_FUNCTION_ATTRS = {"then": "then_branch", "else": "else_branch", "cond": "cond", "body": "body"}
+
+
+@dataclass(frozen=True)
+class _Handle:
+    """A variable, or a constant that a frozen graph may still assign to. Reading it gives its current value."""
+
+    variable: Value
+
+
+_Item = Value | _Handle
+
+
+class Importer:
+    def __init__(self, source: Source, detached: Collection[str] = ()) -> None:
+        self.source = source
+        self.library = Library(source.graph_def)
+        self.detached = detached  # writes that never run
+        self.variables = Variables()
+        self.items: ChainMap[Ref, _Item] = ChainMap()
+
+    def bind(self, ref: Ref, value: Value) -> None:
+        self.items[ref] = value
+
+    def run(self, nodes: Nodes, results: Sequence[Ref], graph: Graph) -> list[Value]:
+        for node in in_order(nodes):
+            build = Builder(graph, node.label or node.name)
+            outputs = self._import(node, [self._item(ref, node.name) for ref in node.inputs], build)
+            for port, item in enumerate(outputs):
+                self.items[Ref(node.name, port)] = item
+                if isinstance(item, Value) and graph.owner is None and node.fetchable and not node.label:
+                    item.source = item.source or str(Ref(node.name, port))
+        return [self._read(self._item(ref, "an output")) for ref in results]
+
+    def _item(self, ref: Ref, user: str) -> _Item:
+        if ref not in self.items:
+            raise missing(str(ref), user)
+        return self.items[ref]
+
+    def _read(self, item: _Item) -> Value:
+        return self.variables.read(item.variable) if isinstance(item, _Handle) else item
+
+    def _import(self, node: SourceNode, items: list[_Item], build: Builder) -> Sequence[_Item]:
+        op = node.op
+        if op in _IGNORED:
+            return []
+        if op == "Const":
+            return [_Handle(self._constant(node, read_weights(node.attrs["value"].tensor), build))]
+        if op in VARIABLES:
+            return [_Handle(self._constant(node, self._saved_value(node), build))]
+        if op in _PASS_THROUGH:
+            # Only the user's own Identity nodes are kept, since people cut at them.
+            keep = op == "Identity" and node.origin is not None and node.fetchable
+            return [self._plain(node, [item], build)[0] if keep and isinstance(item, Value) else item for item in items]
+        if op in ("If", "StatelessIf"):
+            return self._if(node, items, build)
+        if op in ("While", "StatelessWhile"):
+            return self._while(node, items, build)
+        values = list(map(self._read, items))
+        if (
+            items
+            and isinstance(items[0], _Handle)
+            and (result := self._on_variable(node, items[0], values, build)) is not None
+        ):
+            return result
+        _check_supported(node)
+        if (
+            op.startswith("TensorArray")
+            and (lists := to_list_op(op, values, read_attrs(op, node.attrs), build)) is not None
+        ):
+            return lists
+        return self._plain(node, values, build)
+
+    def _plain(self, node: SourceNode, values: Sequence[Value], build: Builder) -> list[Value]:
+        added = build.node(node.op, values, read_attrs(node.op, node.attrs))
+        added.origin = node.origin
+        return added.outputs
+
+    def _constant(self, node: SourceNode, weights: object, build: Builder) -> Value:
+        value = build.constant(weights, name=node.name)
+        value.node.origin = node.origin
+        return value
+
+    def _saved_value(self, node: SourceNode) -> object:
+        if (weights := self.source.variable(node.name)) is None:
+            raise InputError(
+                f"the variable '{node.name}' has no saved value in this {self.source.format}.",
+                "The graph is not frozen: give the checkpoint or the SavedModel that holds its weights."
+                if self.source.restore is None
+                else "Save the model again with all its variables, or cut it off with --input or --output.",
+            )
+        return weights
+
+    def _on_variable(
+        self, node: SourceNode, handle: _Handle, values: list[Value], build: Builder
+    ) -> list[_Item] | None:
+        if is_write(node.op):
+            self.variables.write(node, handle.variable, values[1:], build, runs=node.name not in self.detached)
+            return [handle]
+        match node.op:
+            case "ReadVariableOp":
+                return [values[0]]
+            case "RngReadAndSkip":
+                self.variables.write(node, handle.variable, [], build, runs=True)
+                return [values[0]]
+            case "ResourceGather":
+                batch_dims = read_attrs(node.op, node.attrs)["batch_dims"]
+                return [build.op("GatherV2", *values, batch_dims, batch_dims=batch_dims)]
+            case "ResourceGatherNd":
+                return [build.op("GatherNd", *values)]
+            case "VariableShape":
+                return [build.op("Shape", values[0], **read_attrs(node.op, node.attrs))]
+            case "VarIsInitializedOp" | "IsVariableInitialized":
+                return [build.constant(True)]
+        return None
+
+    def _region(self, node: SourceNode, name: str, arguments: list[Ref]) -> Region:
+        """Return a region of a TF1 cluster, or make one from a TF2 function."""
+        if node.regions:
+            return node.regions[name]
+        region = self.library.region(node, _FUNCTION_ATTRS[name], arguments)
+        return Region(arguments, structure(region.nodes, region.results), region.results)
+
+    def _fill(self, graph: Graph, region: Region, params: Sequence[_Item], results: Sequence[Ref]) -> None:
+        self.items = self.items.new_child(dict(zip(region.params, params)))
+        self.variables.enter_region()
+        graph.results = self.run(region.nodes, results, graph)
+        self.variables.leave_region()
+        self.items = self.items.parents
+
+    def _if(self, node: SourceNode, items: list[_Item], build: Builder) -> list[Value]:
+        added = build.graph.add("If", build.name, [self._read(items[0])])
+        for name in ("then", "else"):
+            region = self._region(node, name, node.inputs[1:])
+            self._fill(added.add_region(name), region, items[1:], region.results)
+        return self._finish(added)
+
+    def _while(self, node: SourceNode, items: list[_Item], build: Builder) -> list[_Item]:
+        arguments = [Ref(f"{node.name}/.carried", port) for port in range(len(items))]
+        regions = {name: self._region(node, name, arguments) for name in ("cond", "body")}
+        body = regions["body"]
+        # What the body hands back unchanged is not carried: the regions use the value outside.
+        carried = [i for i, ref in enumerate(body.results) if past_identities(ref, body.nodes) != body.params[i]]
+        added = build.graph.add("While", build.name, [self._read(items[i]) for i in carried])
+        for name, region in regions.items():
+            graph, params = added.add_region(name), list(items)
+            for i, initial in zip(carried, added.inputs):
+                params[i] = param = graph.add_param(f"{build.name}/carried_{i}", initial.dtype, initial.shape)
+                param.is_empty_list = initial.is_empty_list
+            self._fill(graph, region, params, [body.results[i] for i in carried] if name == "body" else region.results)
+        outputs = dict(zip(carried, self._finish(added)))
+        return [outputs.get(i, item) for i, item in enumerate(items)]
+
+    def _finish(self, added: Node) -> list[Value]:
+        infer_node(added)
+        return added.outputs
+
+
+def _check_supported(node: SourceNode) -> None:
+    remedy = "Cut it off with --input or --output, or rebuild the model without it."
+    if (definition := op_def(node.op)) is None:
+        raise ConversionError(
+            f"node '{node.name}' uses the op {node.op}, which TensorFlow does not define.",
+            f"It comes from a custom library, or from another TensorFlow version. {remedy}",
+        )
+    if any("func" in attr.type for attr in definition.attr) or node.op.startswith(
+        ("LookupTable", "PyFunc", "EagerPyFunc")
+    ):
+        raise ConversionError(f"node '{node.name}' ({node.op}) can't run in an engine.", remedy)

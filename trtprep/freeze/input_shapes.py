@@ -1,0 +1,68 @@
+"""Combine what the model declares about an input's shape with what the user typed."""
+
+from __future__ import annotations
+
+from trtprep.errors import InputError
+from trtprep.graph.ir import Shape
+from trtprep.graph.model import Model
+from trtprep.options import DEFAULT_BATCH
+from trtprep.specs import Dimensions, Range, format_shape, input_flag
+
+_EXAMPLE_SIZE = 224
+
+
+def combine(
+    name: str, declared: Shape, typed: Dimensions | None, batch: Range | None, is_cut: bool
+) -> Dimensions | None:
+    """Return each dimension's range. The user may change the batch, and at a cut anything else too."""
+    if typed is None:
+        if declared is None:
+            return None
+        typed = (Range.of(declared[0]) if declared and declared[0] is not None else None, *[None] * len(declared))
+        typed = typed[: len(declared)]
+    if declared is None or (is_cut and len(declared) != len(typed)):
+        declared = (None,) * len(typed)
+    remedy = f"Give a shape that fits it, such as {example_flag(name, declared)}"
+    if len(declared) != len(typed):
+        raise InputError(
+            f"--input {name}: {format_shape(typed)} has {len(typed)} dimensions, "
+            f"but the model's input has rank {len(declared)} ({format_shape(declared)}).",
+            remedy,
+        )
+    if not typed:
+        return ()
+    result: list[Range | None] = [typed[0] or batch or DEFAULT_BATCH]
+    for axis, (size, given) in enumerate(zip(declared[1:], typed[1:]), start=1):
+        if size is not None and given is not None and given.fixed != size and not is_cut:
+            raise InputError(
+                f"--input {name}: dimension {axis} is {given}, but the model fixes it at {size} "
+                f"(its dimensions are {format_shape(declared)}).",
+                remedy,
+            )
+        result.append(given or (None if size is None else Range.of(size)))
+    return tuple(result)
+
+
+def example_flag(name: str, shape: Shape) -> str:
+    sizes = (None, None, None, 3) if shape is None else shape
+    return input_flag(
+        name, format_shape((size or (_EXAMPLE_SIZE if axis else None)) for axis, size in enumerate(sizes))
+    )
+
+
+def require_sizes(model: Model) -> None:
+    """An engine needs a size or a range for every dimension."""
+    causes, flags = [], []
+    for name, value in model.inputs.items():
+        if name not in model.ranges:
+            causes.append(f"the model does not record the shape of input '{name}'")
+        elif None in model.ranges[name]:
+            causes.append(f"input '{name}' has open dimensions besides the batch ({format_shape(value.shape or ())})")
+        else:
+            continue
+        flags.append(example_flag(name, value.shape))
+    if causes:
+        raise InputError(
+            f"{', and '.join(causes)}, and TensorRT needs to know their sizes.",
+            f"Add your sizes, or ranges such as 128..224..512:  {' '.join(flags)}",
+        )

@@ -1,0 +1,120 @@
+"""Work out what a path holds. This runs before TensorFlow is imported, so that a slip is reported at once."""
+
+from __future__ import annotations
+
+import glob
+import re
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Literal
+
+from trtprep.errors import InputError, listing, suggestion
+
+FORMATS = "a frozen graph, a SavedModel, a TF1 checkpoint or a Keras file"
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".h5", ".hdf5", ".keras", ".meta")
+_NOT_MODELS = {
+    rb"version https://git-lfs": ("is a Git LFS pointer, not the model", "Run `git lfs pull` in its repository."),
+    rb"(?i)\s*<(!doctype|html|\?xml)": ("is a web page, not a model", "Download the raw file, not its page."),
+    rb"\x1f\x8b": ("is a gzip archive", "Unpack it, and name the model inside."),
+    rb"(?s)....TFL3": ("is a TensorFlow Lite model", f"Give the model that it was made from: {FORMATS}."),
+}
+
+
+@dataclass(frozen=True)
+class Location:
+    kind: Literal["graph", "saved_model", "checkpoint", "keras"]
+    file: Path  # holds the graph
+    weights: Path | None = None  # a checkpoint's prefix
+
+
+def locate(path: Path) -> Location:
+    path = path.expanduser()
+    try:
+        if path.is_dir():
+            return _in_folder(path)
+        if path.is_file():
+            return _from_file(path)
+        if Path(f"{path}.index").exists() or Path(f"{path}.meta").exists():
+            return _checkpoint(path)
+        if path.exists():
+            raise InputError(f"'{path}' is not a regular file.", "Save the model to a file, and give its path.")
+        neighbours = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+    except OSError as error:
+        raise InputError(f"can't read '{path}': {error.strerror}.", "Check the path and its permissions.") from None
+    raise InputError(f"'{path}' does not exist.", suggestion(path.name, neighbours) or f"Give the path of {FORMATS}.")
+
+
+def check_contents(path: Path) -> bytes:
+    """Refuse what is often downloaded in place of a model. Return the file's first bytes."""
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise InputError(f"'{path}' is empty.", "Download or save the model again.")
+    for pattern, (what, remedy) in _NOT_MODELS.items():
+        if re.match(pattern, head):
+            raise InputError(f"'{path}' {what}.", remedy)
+    return head
+
+
+def _from_file(path: Path) -> Location:
+    head = check_contents(path)
+    if head.startswith((b"\x89HDF", b"PK")):
+        return Location("keras", path)
+    if path.name in _SAVED_MODEL_FILES:
+        return Location("saved_model", path, path.parent / "variables" / "variables")
+    if _CHECKPOINT_PART.search(path.name):
+        return _checkpoint(path.with_name(_CHECKPOINT_PART.sub("", path.name)))
+    if head.startswith(b"model_checkpoint_path"):
+        return _checkpoint(_latest_prefix(path))
+    if path.suffix.lower() in (".onnx", ".engine", ".plan", ".pt", ".pth"):
+        raise InputError(f"'{path}' is not a TensorFlow model.", f"Give {FORMATS}.")
+    return Location("graph", path)
+
+
+def _saved_model_in(folder: Path) -> Path | None:
+    return next((folder / name for name in _SAVED_MODEL_FILES if (folder / name).is_file()), None)
+
+
+def _in_folder(folder: Path) -> Location:
+    # TF Serving keeps numbered versions side by side, and serves the highest.
+    versions = sorted((path for path in folder.iterdir() if path.name.isdecimal()), key=lambda path: -int(path.name))
+    for candidate in (folder, *versions):
+        if file := _saved_model_in(candidate):
+            return _from_file(file)
+    if (folder / "checkpoint").is_file():
+        return _checkpoint(_latest_prefix(folder / "checkpoint"))
+    if len(indexes := list(folder.glob("*.index"))) == 1:
+        return _checkpoint(indexes[0].with_suffix(""))
+    near = [*folder.iterdir(), *folder.glob("*/saved_model.pb")]
+    models = sorted(str(path) for path in near if path.suffix.lower() in _MODEL_SUFFIXES)
+    raise InputError(
+        f"the folder '{folder}' is not a SavedModel or a single checkpoint.",
+        f"Name one of the models in it: {listing(models)}." if models else f"Give the path of {FORMATS}.",
+    )
+
+
+def _latest_prefix(state_file: Path) -> Path:
+    found = re.search(r'^model_checkpoint_path:\s*"(.+)"', state_file.read_text("utf-8-sig", "replace"), re.MULTILINE)
+    if not found:
+        raise InputError(f"'{state_file}' names no checkpoint.", "Give the path of the checkpoint's .meta file.")
+    # The stored path is often the training machine's, in its notation. Only the last part holds here.
+    return state_file.parent / PureWindowsPath(found[1]).name
+
+
+def _checkpoint(prefix: Path) -> Location:
+    meta = Path(f"{prefix}.meta")
+    if not meta.is_file():
+        # Training often writes the graph once, and numbered weights many times.
+        stem = glob.escape(re.sub(r"-\d+$", "", prefix.name))
+        others = sorted(prefix.parent.glob(f"{stem}*.meta"))
+        if len(others) != 1:
+            raise InputError(
+                f"the checkpoint '{prefix}' has no graph: '{meta.name}' is missing.",
+                "Copy its .meta file too. A TF2 checkpoint holds only weights: load it into its model, "
+                "and save that as a SavedModel or a Keras file.",
+            )
+        meta = others[0]
+    check_contents(meta)
+    return Location("checkpoint", meta, prefix)

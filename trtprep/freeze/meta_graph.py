@@ -1,0 +1,86 @@
+"""SavedModels and TF1 checkpoints: both are a MetaGraphDef with a checkpoint beside it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from trtprep.errors import ConversionError, InputError, listing, suggestion
+from trtprep.freeze.checkpoint import Checkpoint
+from trtprep.freeze.nodes import Ref
+from trtprep.freeze.source import Restore, Source
+from trtprep.options import Options
+
+_INIT_SIGNATURE = "__saved_model_init_op"
+
+
+def from_saved_model(saved_model: Any, prefix: Path, options: Options) -> Source:
+    meta_graph = _choose_meta_graph(saved_model.meta_graphs, options.tags)
+    source = from_meta_graph(meta_graph, prefix, "SavedModel")
+    if "train" in meta_graph.meta_info_def.tags:
+        source.notices.append("The graph is tagged 'train', so it may be in training mode.")
+    if signature := _choose_signature(meta_graph, options):
+        source.inputs, source.outputs = _tensors(signature.inputs), _tensors(signature.outputs)
+    elif not options.outputs and meta_graph.HasField("object_graph_def"):
+        raise InputError(
+            "the SavedModel has no signature, so nothing says which function to convert.",
+            "Save it again with tf.saved_model.save(model, path, signatures=function).",
+        )
+    return source
+
+
+def from_meta_graph(meta_graph: Any, prefix: Path, format: str) -> Source:
+    source = Source(format, meta_graph.graph_def)
+    saver = meta_graph.saver_def
+    restore_op = Ref.parse(saver.restore_op_name).node or None
+    source.variable = Checkpoint(prefix, meta_graph.graph_def, restore_op).variable
+    if restore_op:
+        source.restore = Restore(restore_op, lambda: {saver.filename_tensor_name: str(prefix)}, _init_op(meta_graph))
+    return source
+
+
+def _choose_meta_graph(meta_graphs: Any, tags: frozenset[str] | None) -> Any:
+    by_tags = {frozenset(meta.meta_info_def.tags): meta for meta in meta_graphs}
+    wanted = tags or frozenset({"serve"})
+    if wanted in by_tags:
+        return by_tags[wanted]
+    serving = [meta for found, meta in by_tags.items() if "serve" in found] or list(meta_graphs)
+    if tags is None and len(serving) == 1:
+        return serving[0]
+    raise InputError(
+        f"the SavedModel has no graph tagged '{','.join(sorted(wanted))}'.",
+        f"Choose one with --tags: {listing(','.join(sorted(found)) for found in by_tags)}.",
+    )
+
+
+def _choose_signature(meta_graph: Any, options: Options) -> Any:
+    keys = sorted(key for key in meta_graph.signature_def if not key.startswith("__saved_model"))
+    choices = f"Choose one with --signature: {listing(keys, 20)}." if keys else "It has none: drop --signature."
+    if options.signature is not None and options.signature not in keys:
+        remedy = f"{suggestion(options.signature, keys)} {choices}".strip()
+        raise InputError(f"the SavedModel has no signature '{options.signature}'.", remedy)
+    if options.signature is None and "serving_default" not in keys and len(keys) > 1:
+        names = {node.name for node in meta_graph.graph_def.node}
+        if options.outputs and all(Ref.parse(name).node in names for name in options.outputs):
+            return None
+        raise InputError(f"the SavedModel has {len(keys)} signatures, and none is 'serving_default'.", choices)
+    key = options.signature or ("serving_default" if "serving_default" in keys else next(iter(keys), None))
+    return meta_graph.signature_def[key] if key else None
+
+
+def _tensors(infos: Any) -> dict[str, Ref]:
+    if composite := sorted(key for key in infos if not infos[key].name):
+        raise ConversionError(
+            f"the signature's {listing(composite)} is a sparse or ragged tensor, and an engine's tensors are dense.",
+            "Export a signature that takes and returns dense tensors.",
+        )
+    return {key: Ref.parse(infos[key].name) for key in sorted(infos)}
+
+
+def _init_op(meta_graph: Any) -> str | None:
+    if _INIT_SIGNATURE in meta_graph.signature_def:
+        return Ref.parse(meta_graph.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name).node
+    for key in ("saved_model_main_op", "legacy_init_op"):
+        if key in meta_graph.collection_def and (names := meta_graph.collection_def[key].node_list.value):
+            return Ref.parse(names[0]).node
+    return None

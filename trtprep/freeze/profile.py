@@ -1,0 +1,64 @@
+"""Make sure that the model can take the smallest and the largest shapes of its profile.
+
+TensorRT builds an engine whose profile the graph contradicts, and it fails only when it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from trtprep.errors import InputError
+from trtprep.graph.model import Model
+from trtprep.report.model import Stage
+from trtprep.specs import Dimensions, Range, format_shape
+from trtprep.tfbridge.shapes import ShapeError, infer_graph
+
+
+def settle_profile(model: Model, defaulted: Collection[str], stage: Stage) -> None:
+    """`defaulted` are the inputs whose batch range nobody chose. It is fixed if the graph allows only one size."""
+    if all(value.static_shape is not None for value in model.inputs.values()):
+        return
+    if failure := _first_failure(model, model.ranges):
+        error, shapes = failure
+        for size in _batch_candidates(error) if defaulted else ():
+            pinned = {name: (Range.of(size), *model.ranges[name][1:]) for name in defaulted}
+            if not _first_failure(model, model.ranges | pinned):
+                model.ranges |= pinned
+                stage.notice(f"The batch is fixed at {size}: node '{error.node.name}' does not take every size.")
+                break
+        else:
+            raise InputError(
+                f"at {shapes}, node '{error.node.name}' ({error.node.op}) can't take its inputs: {error.reason}.",
+                "Narrow the range with --batch or --input NAME=SHAPE.",
+            )
+    _infer_at(model, model.ranges, "fixed")
+
+
+def _infer_at(model: Model, ranges: dict[str, Dimensions], corner: str) -> None:
+    for name, dimensions in ranges.items():
+        model.inputs[name].shape = tuple(size and getattr(size, corner) for size in dimensions)
+    infer_graph(model.graph)
+
+
+def _first_failure(model: Model, ranges: dict[str, Dimensions]) -> tuple[ShapeError, str] | None:
+    corners = {
+        corner: [getattr(size, corner) for each in ranges.values() for size in each if size] for corner in Range._fields
+    }
+    for corner in {tuple(sizes): corner for corner, sizes in corners.items()}.values():
+        try:
+            _infer_at(model, ranges, corner)
+        except ShapeError as error:
+            shapes = ", ".join(f"{name}={format_shape(model.inputs[name].shape or ())}" for name in ranges)
+            return error, shapes
+    return None
+
+
+def _batch_candidates(error: ShapeError) -> list[int]:
+    """A constant beside the failing node often has the batch that the model was written for."""
+    leading = [value.shape[0] for value in error.node.inputs if value.shape and value.weights]
+    targets = [
+        int(value.known.flat[0])
+        for value in error.node.inputs[1:]
+        if value.known is not None and value.known.size and value.dtype.startswith("int")
+    ]
+    return [size for size in dict.fromkeys([*targets, *leading, 1]) if size and size > 0]

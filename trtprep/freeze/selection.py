@@ -1,0 +1,133 @@
+"""Decide which tensors are the inputs, which are bound to constants, and which are the outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trtprep.errors import ConversionError, InputError, listing
+from trtprep.freeze.calls import Library
+from trtprep.freeze.cut import data_path
+from trtprep.freeze.feeds import declared_shape, is_feed, is_scalar_feed, output_dtype
+from trtprep.freeze.find_outputs import find_outputs
+from trtprep.freeze.lookup import find_tensor
+from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, read_nodes
+from trtprep.freeze.source import Source
+from trtprep.options import Options
+from trtprep.report.model import Stage
+from trtprep.specs import Dimensions, format_shape
+
+
+@dataclass
+class Selection:
+    nodes: Nodes  # the source's nodes, with calls inlined
+    roots: list[str]  # the calls that these nodes need are the ones inlined
+    moved: dict[Ref, Ref]  # where the outputs of those calls went
+    inputs: dict[str, Ref] = field(default_factory=dict)
+    typed_shapes: dict[str, Dimensions | None] = field(default_factory=dict)
+    bindings: dict[Ref, np.ndarray] = field(default_factory=dict)
+    outputs: dict[str, Ref] = field(default_factory=dict)
+
+
+def select(source: Source, options: Options, stage: Stage) -> Selection:
+    nodes = read_nodes(source.graph_def)
+    for name, ref in (*source.inputs.items(), *source.outputs.items()):
+        if ref.node not in nodes:
+            raise missing(ref.node, f"the signature's {name}")
+    roots = [*(ref.node for ref in source.outputs.values()), *(Ref.parse(name).node for name in options.outputs)]
+    outputs = dict(source.outputs) if not options.outputs else {}
+    if not source.outputs and not options.outputs:
+        cuts = [ref for name in options.inputs if (ref := Ref.parse(name)).node in nodes]
+        outputs = {ref.short: ref for ref in find_outputs(nodes, cuts)}
+        stage.record("find_outputs", "outputs found from the graph's structure", list(outputs))
+    roots = roots if source.outputs else list(nodes)
+    moved = Library(source.graph_def).inline(nodes, roots)
+    if moved:
+        stage.record("inline_calls", "function calls inlined", list(dict.fromkeys(ref.node for ref in moved)))
+
+    selection = Selection(nodes, roots, moved, outputs={name: moved.get(ref, ref) for name, ref in outputs.items()})
+    for typed in options.outputs:
+        name, ref = find_tensor("--output", typed, source.layers | source.outputs, nodes, moved)
+        selection.outputs[name] = ref
+    _take_named_inputs(selection, source, options, stage)
+    _take_other_inputs(selection, source, keep_unused=not options.outputs, stage=stage)
+    for name in [name for name in selection.outputs if name in selection.inputs]:
+        # Inputs and outputs share one namespace in ONNX and TensorRT.
+        selection.outputs[f"{name}_output"] = selection.outputs.pop(name)
+        stage.notice(f"An input and an output are both called '{name}'. The output is now '{name}_output'.")
+    return selection
+
+
+def _take_named_inputs(selection: Selection, source: Source, options: Options, stage: Stage) -> None:
+    declared = source.layers | source.inputs
+    taken: dict[Ref, str] = {}
+
+    def find(flag: str, typed: str) -> tuple[str, Ref]:
+        name, ref = find_tensor(flag, typed, declared, selection.nodes, selection.moved)
+        if ref in taken:
+            raise InputError(f"{flag} '{typed}' names the same tensor as {taken[ref]}.", "Give it once.")
+        taken[ref] = f"{flag} '{typed}'"
+        return name, ref
+
+    for typed, shape in options.inputs.items():
+        name, ref = find("--input", typed)
+        selection.inputs[name], selection.typed_shapes[name] = ref, shape
+    for typed, value in options.bindings.items():
+        name, ref = find("--set", typed)
+        selection.bindings[ref] = _bound_value(name, value, selection.nodes[ref.node], ref.port)
+        stage.record("bind_inputs", f"bound to {value} by --set", [name])
+
+
+def _take_other_inputs(selection: Selection, source: Source, keep_unused: bool, stage: Stage) -> None:
+    nodes = selection.nodes
+    named = {*selection.inputs.values(), *selection.bindings}
+    declared = {ref: name for name, ref in source.inputs.items()}
+    path = data_path(nodes, selection.outputs.values(), named | set(declared))
+    on_path = set(path)
+    inner_cuts = [ref for ref in named if ref not in declared and not nodes[ref.node].op.startswith("Placeholder")]
+    if idle := [name for name, ref in selection.inputs.items() if ref in inner_cuts and ref not in on_path]:
+        raise InputError(f"--input {listing(idle)}: no output depends on it.", "Drop it, or change --output.")
+
+    found = [ref for ref in path if ref not in named and (ref in declared or is_feed(nodes[ref.node]))]
+    defaults = [ref for ref in path if nodes[ref.node].op == "PlaceholderWithDefault" and ref not in {*named, *found}]
+    if not found and not selection.inputs:
+        found = [ref for ref in defaults if not is_scalar_feed(nodes[ref.node])]
+    if defaults := [ref.short for ref in defaults if ref not in found]:
+        stage.record("bind_inputs", "optional inputs bound to their defaults; --input keeps one", defaults)
+    if keep_unused and not inner_cuts:
+        # Callers feed a whole signature, so the engine takes it too.
+        unused = [ref for ref in declared if ref not in named and ref not in on_path]
+        found += [ref for ref in unused if output_dtype(nodes[ref.node], ref.port) != "string"]
+    selection.inputs |= {declared.get(ref, ref.short): ref for ref in found}
+    if not selection.inputs:
+        raise ConversionError("the outputs depend on no input.", "Name the tensor to feed with --input NAME=SHAPE.")
+    order = {ref: position for position, ref in enumerate(declared)}
+    selection.inputs = dict(
+        sorted(selection.inputs.items(), key=lambda item: (order.get(item[1], len(order)), item[0]))
+    )
+
+
+def _bound_value(name: str, value: Any, node: SourceNode, port: int) -> np.ndarray:
+    """Return the value with the tensor's dtype and, if it declares one, its shape."""
+    dtype = output_dtype(node, port)
+    shape = declared_shape(node, port) if node.op.startswith("Placeholder") else None
+    described = f"{dtype} of shape {format_shape(shape)}" if shape else dtype
+    error = InputError(
+        f"--set {name}: {value} does not fit this input, which is {described}.", "Give a value that does."
+    )
+    try:
+        typed = np.asarray(value)
+        with np.errstate(all="ignore"):
+            converted = typed.astype(dtype)
+        if typed.dtype.kind not in "biuf" or ("float" not in dtype and not np.array_equal(typed, converted)):
+            raise error
+        if shape:
+            known = np.broadcast_shapes(converted.shape, tuple(size or 1 for size in shape))
+            converted = np.broadcast_to(
+                converted, tuple(size or found for size, found in zip(shape, known, strict=True))
+            )
+    except (ValueError, TypeError, OverflowError):
+        raise error from None
+    return np.array(converted)

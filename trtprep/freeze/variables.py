@@ -1,0 +1,81 @@
+"""Bind variables to their saved values, and thread writes through to the reads that follow them."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+
+from trtprep.freeze.nodes import Nodes, SourceNode, consumers_of, needed_by
+from trtprep.graph.ir import Value
+from trtprep.graph.kinds import ADD, BATCH_NORM, ops
+from trtprep.graph.order import reachable
+from trtprep.tfbridge.builder import Builder
+
+VARIABLES = ("VariableV2", "Variable", "VarHandleOp")
+# Each write, and the op that gives the new value from the old one and the operand.
+ASSIGNMENTS = {
+    **dict.fromkeys(("Assign", "AssignVariableOp"), "Identity"),
+    **dict.fromkeys(("AssignAdd", "AssignAddVariableOp"), "AddV2"),
+    **dict.fromkeys(("AssignSub", "AssignSubVariableOp"), "Sub"),
+}
+_AVERAGING = ADD | ops("Const Identity ReadVariableOp Sub Mul RealDiv Cast Squeeze Reshape Size") | set(VARIABLES)
+_STATISTICS = BATCH_NORM | ops("Mean Squeeze Maximum Sub Mul Cast Identity")
+_SCATTERS = ops("ScatterUpdate ScatterAdd ScatterSub ScatterNdUpdate ScatterNdAdd ScatterNdSub StridedSliceAssign")
+
+
+def is_optimizer_step(op: str) -> bool:
+    return op.removeprefix("Resource").startswith(("Apply", "SparseApply"))
+
+
+def is_write(op: str) -> bool:
+    return op in ASSIGNMENTS or op.removeprefix("Resource") in _SCATTERS or is_optimizer_step(op)
+
+
+def detached_updates(nodes: Nodes, live: Nodes) -> Nodes:
+    """Return the moving-average updates that read the live nodes' tensors but that no output waits for.
+
+    TF1 leaves them to the training op. They never run here, but only they say where a
+    training-mode batch norm keeps its moving statistics.
+    """
+    consumers = consumers_of(nodes)
+    spare = {name: node for name, node in nodes.items() if name not in live}
+    computed = [name for name, node in live.items() if name in nodes and node.op in _STATISTICS]
+
+    def onward(name: str) -> list[str]:
+        is_step = name in live or nodes[name].op in _AVERAGING
+        return [user for user in consumers[name] if user in spare] if is_step else []
+
+    found: Nodes = {}
+    for name in reachable(computed, onward):
+        if name in spare and spare[name].op in ASSIGNMENTS:
+            needed = needed_by([name], spare)
+            if all(node.op in _AVERAGING for node in needed.values() if node.name != name):
+                found |= needed
+    return found
+
+
+class Variables:
+    """The value that each variable has at the point being imported."""
+
+    def __init__(self) -> None:
+        self._current: ChainMap[Value, Value] = ChainMap()
+
+    def enter_region(self) -> None:
+        self._current = self._current.new_child()
+
+    def leave_region(self) -> None:
+        self._current = self._current.parents
+
+    def read(self, variable: Value) -> Value:
+        return self._current.get(variable, variable)
+
+    def write(self, node: SourceNode, variable: Value, operands: Sequence[Value], build: Builder, runs: bool) -> None:
+        variable.node.op, variable.known = "State", None
+        old = new = self.read(variable)
+        if (op := ASSIGNMENTS.get(node.op)) is not None:
+            new = operands[0] if op == "Identity" else build.op(op, old, operands[0])
+        # `exact` is false where later reads are not known to see the right value.
+        exact = op is not None and build.graph.owner is None
+        build.graph.add("Update", node.name, [variable, old, new], {"runs": runs, "exact": exact})
+        if runs:
+            self._current[variable] = new
