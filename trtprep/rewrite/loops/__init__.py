@@ -1,0 +1,1 @@
+"""Loops: proving that one is a map, and batching its body."""

@@ -1,0 +1,123 @@
+"""The batching rules, by family. A new op of a known family is one more name in a table."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from trtprep.graph.ir import Node, Value
+from trtprep.graph.kinds import BATCH_NORM, CONVOLUTION, INTERPOLATING_RESIZE, MOVES_DATA, ops
+from trtprep.rewrite.loops.analysis import NotBatchable
+from trtprep.rewrite.loops.operand import BatchBuilder, Operand, Rule
+from trtprep.rewrite.loops.shape_rules import SHAPE_RULES
+
+_ELEMENTWISE = ops(
+    """Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Inv IsFinite IsInf
+    IsNan LeakyRelu Log Log1p LogicalNot Neg OnesLike Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Square StopGradient Tan Tanh ZerosLike FakeQuantWithMinMaxArgs
+    Add AddV2 Atan2 Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
+    Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy
+    BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift SelectV2"""
+)
+# These treat every axis before their last few as a batch.
+_TRAILING_AXES = ops("Softmax LogSoftmax TopKV2 RGBToHSV HSVToRGB AdjustContrastv2 AdjustHue AdjustSaturation")
+# These have a batch axis of their own, as the first axis of their first input.
+_OWN_BATCH = (
+    CONVOLUTION
+    | INTERPOLATING_RESIZE
+    | BATCH_NORM
+    | ops("ResizeNearestNeighbor MaxPool AvgPool MaxPool3D AvgPool3D DepthToSpace SpaceToDepth LRN ExtractImagePatches")
+)
+# For each op, the position of the input that holds its axes.
+_AXIS_INPUT = {
+    **dict.fromkeys(ops("Sum Mean Prod Max Min All Any EuclideanNorm ArgMax ArgMin Cumsum Cumprod"), 1),
+    **dict.fromkeys(ops("ReverseV2 ExpandDims"), 1),
+    "Split": 0,
+    "SplitV": 2,
+    "ConcatV2": -1,
+}
+
+
+def _elementwise(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    return build.like(node, _aligned(operands, build))
+
+
+def _aligned(operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    if len(operands) == 1:
+        return [operands[0].value]
+    rank = max(operand.rank for operand in operands)
+    return [build.with_rank(operand, rank) for operand in operands]
+
+
+def _as_broadcasting(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    """Elementwise ops that don't broadcast become ones that do."""
+    values = _aligned(operands, build)
+    if node.op == "ClipByValue":
+        return [build.op("Maximum", build.op("Minimum", values[0], values[2]), values[1])]
+    if node.op == "Select":
+        condition = operands[0].value
+        if 0 < operands[0].rank < operands[1].rank:  # it chooses whole rows
+            for _ in range(operands[1].rank - operands[0].rank):
+                condition = build.op("ExpandDims", condition, -1)
+            values[0] = condition
+        return [build.op("SelectV2", *values)]
+    if node.op == "BiasAdd" and node.attrs["data_format"] != "NHWC":
+        raise NotBatchable("its channels come first")
+    return [functools.reduce(lambda total, value: build.op("AddV2", total, value), values)]
+
+
+def _trailing_axes(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    return build.like(node, [operands[0].value, *(operand.shared() for operand in operands[1:])])
+
+
+def _shifted(axes: np.ndarray) -> np.ndarray:
+    """An axis counted from the end is where it was."""
+    return np.asarray(axes + (axes >= 0), axes.dtype)
+
+
+def _axis_input(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    positions = range(len(operands))
+    axis_position, data = positions[_AXIS_INPUT[node.op]], positions[MOVES_DATA.get(node.op, slice(1))]
+    inputs = [
+        _shifted(operand.constant())
+        if at == axis_position
+        else build.stacked(operand)
+        if at in data
+        else operand.shared()
+        for at, operand in enumerate(operands)
+    ]
+    return build.like(node, inputs)
+
+
+def _axis_attr(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    return build.like(node, list(map(build.stacked, operands)), axis=int(_shifted(np.array(node.attrs["axis"]))))
+
+
+def _own_batch(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    """Fold the loop's batch into the op's own, and split it off again."""
+    if node.op in BATCH_NORM and (node.attrs["is_training"] or any(value.uses for value in node.outputs[1:])):
+        raise NotBatchable("it takes statistics over its batch")
+    data, others = operands[0].value, [operand.shared() for operand in operands[1:]]
+    if data.shape and data.shape[1] == 1:
+        result, *rest = build.like(node, [build.op("Squeeze", data, squeeze_dims=[1]), *others])
+        return [build.op("ExpandDims", result, 1), *rest]
+    result, *rest = build.like(node, [build.op("Reshape", data, build.concat([-1], build.sizes(data, 2))), *others])
+    return [build.op("Reshape", result, build.concat(build.sizes(data, 0, 2), build.sizes(result, 1))), *rest]
+
+
+def _matmul(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    first, second = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    return [build.op("BatchMatMulV2", *_aligned(operands, build), adj_x=node.attrs[first], adj_y=node.attrs[second])]
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(_ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ops("AddN BiasAdd ClipByValue Select"), _as_broadcasting),
+    **dict.fromkeys(_TRAILING_AXES, _trailing_axes),
+    **dict.fromkeys(_AXIS_INPUT, _axis_input),
+    **dict.fromkeys(ops("Pack Unpack"), _axis_attr),
+    **dict.fromkeys(_OWN_BATCH, _own_batch),
+    **dict.fromkeys(ops("MatMul BatchMatMul BatchMatMulV2"), _matmul),
+    **SHAPE_RULES,
+}

@@ -1,0 +1,93 @@
+"""The rewrites, in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtprep.errors import InputError, listing, suggestion
+from trtprep.graph.kinds import BATCH_NORM
+from trtprep.graph.order import tidy
+from trtprep.rewrite.addn import unbatch_addn_constants
+from trtprep.rewrite.batch_norm import fold_batch_norm
+from trtprep.rewrite.constants import fold_constants
+from trtprep.rewrite.dead_branches import remove_dead_branches
+from trtprep.rewrite.debug_ops import remove_debug_ops
+from trtprep.rewrite.driver import Editor, Rewrite, apply
+from trtprep.rewrite.dropout import bypass_dropout
+from trtprep.rewrite.duplicates import merge_duplicates
+from trtprep.rewrite.identities import remove_identities
+from trtprep.rewrite.loops.lists import simplify_lists
+from trtprep.rewrite.loops.maps import batch_map_loops
+from trtprep.rewrite.moving_statistics import use_moving_statistics
+from trtprep.rewrite.no_ops import remove_no_ops
+from trtprep.rewrite.randomness import refuse_randomness, switch_off_hint
+from trtprep.rewrite.reshapes import simplify_reshapes
+from trtprep.rewrite.uint8_cast import hoist_uint8_cast
+from trtprep.rewrite.unused_results import drop_unused_results
+from trtprep.rewrite.updates import drop_updates
+
+_SIMPLIFY = [
+    remove_identities,
+    fold_constants,
+    remove_dead_branches,
+    remove_no_ops,
+    simplify_reshapes,
+    merge_duplicates,
+]
+
+# Each group repeats until it changes nothing. Those before `drop_updates` see the user's own nodes,
+# which lets them state a change of meaning as an edit to the user's file.
+GROUPS: list[list[Rewrite]] = [
+    [remove_identities, remove_debug_ops, remove_dead_branches, drop_unused_results],
+    [use_moving_statistics, bypass_dropout],
+    [drop_updates],
+    [*_SIMPLIFY, drop_unused_results, simplify_lists, batch_map_loops],
+    [hoist_uint8_cast, fold_batch_norm, *_SIMPLIFY],
+    [unbatch_addn_constants],
+]
+_MOST_ROUNDS = 20
+
+
+def rewrite_names() -> list[str]:
+    return list(dict.fromkeys(step.name for group in GROUPS for step in group))
+
+
+def check_skips(skip: frozenset[str]) -> None:
+    names = rewrite_names()
+    for name in sorted(skip - set(names)):
+        remedy = suggestion(name, names) or f"The rewrites are {listing(names, len(names))}."
+        raise InputError(f"--skip: there is no rewrite '{name}'.", remedy)
+
+
+def rewrite_steps(editor: Editor) -> Iterator[Rewrite]:
+    """Rewrite the editor's model, yielding each rewrite just after it has changed something."""
+    model = editor.model
+    switches = [value for value in model.graph.params if value.uses and not value.rank]
+    for group in GROUPS:
+        if drop_updates in group:  # afterwards, a seed that moves on would look constant
+            refuse_randomness(model)
+        for _ in range(_MOST_ROUNDS):
+            changed = False
+            for step in group:
+                if step.name not in editor.options.skip and apply(step, editor):
+                    changed = True
+                    yield step
+            if not changed:
+                break
+    tidy(model.graph)
+    if idle := [value for value in switches if not value.uses]:
+        model.graph.params = [value for value in model.graph.params if value not in idle]
+        editor.stage.record(
+            "prune_dead_nodes", "scalar inputs that nothing reads any more removed", [v.name for v in idle]
+        )
+        for value in idle:
+            model.ranges.pop(value.name, None)
+    _point_out_leftovers(editor)
+
+
+def _point_out_leftovers(editor: Editor) -> None:
+    for node in editor.model.graph.walk():
+        if node.op == "While" and "kept_because" in node.attrs:
+            editor.stage.notice(f"The loop '{node.name}' stays a loop: {node.attrs['kept_because']}.")
+        if node.op in BATCH_NORM and node.attrs["is_training"] and (hint := switch_off_hint(node)):
+            editor.stage.notice(f"The model still has a training mode. {hint}")
