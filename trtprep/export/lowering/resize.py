@@ -1,0 +1,63 @@
+"""Resizes that ONNX's Resize does not compute as TensorFlow does.
+
+A resize is linear and treats rows and columns apart. So TensorFlow itself can tell us its weights,
+by resizing an identity matrix, and every method and corner convention comes out exact.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtprep.graph.ir import Node, Value
+from trtprep.rewrite.driver import Editor, rewrite
+from trtprep.tfbridge.kernels import evaluate
+
+BY_MATRIX = ("ResizeArea", "ResizeBicubic", "ScaleAndTranslate")
+_LONGEST_SIDE = 8192
+
+
+@rewrite("resizes turned into two matrix products", BY_MATRIX)
+def resize_by_matrices(node: Node, editor: Editor) -> Value | None:
+    """Resize(x)  becomes  rows @ x @ columns."""
+    sizes = _sizes(node)
+    if sizes is None or max(map(max, sizes)) > _LONGEST_SIDE:
+        return None
+    rows, columns = (_weights(node, axis, np.eye(sizes[axis][0], dtype="float32")) for axis in (0, 1))
+    planes = editor.op("Transpose", editor.cast(node.inputs[0], "float32"), [0, 3, 1, 2])
+    resized = editor.op("BatchMatMulV2", rows, editor.op("BatchMatMulV2", planes, columns.T.copy()))
+    return editor.op("Transpose", resized, [0, 2, 3, 1])
+
+
+@rewrite("nearest resizes turned into gathers", ("ResizeNearestNeighbor",))
+def resize_by_gathers(node: Node, editor: Editor) -> Value | None:
+    """Nearest(x)  becomes  x[:, rows][:, :, columns], unless it only repeats each pixel."""
+    if (sizes := _sizes(node)) is None or repeats_pixels(node):
+        return None
+    result = node.inputs[0]
+    for axis in (0, 1):
+        positions = _weights(node, axis, np.arange(sizes[axis][0], dtype="int32")[:, None])
+        result = editor.op("GatherV2", result, positions.ravel(), axis + 1)
+    return result
+
+
+def repeats_pixels(node: Node) -> bool:
+    sizes = _sizes(node)
+    return sizes is not None and not node.attrs["align_corners"] and all(new % old == 0 for old, new in sizes)
+
+
+def _sizes(node: Node) -> list[tuple[int, int]] | None:
+    """Return (old, new) for the height and the width, if they and all other arguments are constant."""
+    shape, size = node.inputs[0].shape, node.inputs[1].known
+    if shape is None or size is None or any(value.known is None for value in node.inputs[1:]):
+        return None
+    return [(shape[1], int(size[0])), (shape[2], int(size[1]))] if shape[1] and shape[2] else None
+
+
+def _weights(node: Node, axis: int, channels: np.ndarray) -> np.ndarray:
+    """Resize an image that is one pixel thick along `axis`. Return (new size, channels)."""
+    neutral = (1, 1, 0)  # size, scale and translation of the other axis
+    arguments = [np.array(value.known) for value in node.inputs[1:]]
+    for argument, entry in zip(arguments, neutral):
+        argument[1 - axis] = entry
+    image = np.expand_dims(channels, 1 - axis)[None]
+    return evaluate(node.op, node.attrs, [image, *arguments])[0].reshape(-1, channels.shape[1])

@@ -1,0 +1,103 @@
+"""Export a model to ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtprep.export.biases import fuse_biases
+from trtprep.export.layout import Layout
+from trtprep.export.layout_rules import LAYOUT_RULES
+from trtprep.export.lowering.arithmetic import (
+    broadcast_selects,
+    expand_composites,
+    round_division_down,
+    widen_inner_uint8,
+)
+from trtprep.export.lowering.convolution import merge_dilation, merge_padding
+from trtprep.export.lowering.normalisation import expand_batch_norm, reshape_leading_bias
+from trtprep.export.lowering.resize import resize_by_gathers, resize_by_matrices
+from trtprep.export.mapping import map_graph
+from trtprep.export.onnx_file import write_onnx
+from trtprep.export.tensors import OnnxBuilder, remove_dead_nodes, subgraphs, walk
+from trtprep.graph.ir import Value
+from trtprep.graph.model import Model
+from trtprep.graph.names import Namer
+from trtprep.options import Options
+from trtprep.report.model import Stage
+from trtprep.rewrite.constants import fold_constants
+from trtprep.rewrite.driver import Editor, apply
+
+LOWERINGS = [
+    merge_dilation,
+    merge_padding,
+    resize_by_matrices,
+    resize_by_gathers,
+    expand_batch_norm,
+    reshape_leading_bias,
+    expand_composites,
+    widen_inner_uint8,
+    round_division_down,
+    broadcast_selects,
+]
+
+
+class Export:
+    """An ONNX graph that can be written as it is, or with some inner tensors as further outputs."""
+
+    def __init__(self, model: Model, inner: Sequence[Value], options: Options, stage: Stage) -> None:
+        self.count = len(model.output_names)
+        lowered = model.copy(also_return=inner)
+        editor = Editor(lowered, options, stage)
+        changed = [apply(step, editor) for step in LOWERINGS]
+        if any(changed):
+            apply(fold_constants, editor)
+        build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs]))
+        self.graph = map_graph(lowered.graph, build, options.target.opset)
+        Layout(build, LAYOUT_RULES).settle(self.graph)
+        remove_dead_nodes(self.graph)
+        fuse_biases(self.graph, build)
+        _name_inputs(self.graph)
+        _own_outputs(self.graph, build)
+        for tensor, (name, value) in zip(self.graph.outputs, lowered.outputs.items()):
+            tensor.name, tensor.dtype = name, np.dtype(value.dtype)
+            tensor.shape = None if value.shape is None else list(value.shape)
+        self.inner_names = lowered.output_names[self.count :]
+
+    def write_with_inner(self, path: Path) -> None:
+        write_onnx(self.graph, path)
+
+    def write(self, path: Path) -> Mapping[str, int]:
+        """Write the model itself, after any `write_with_inner`. Return how many nodes and transposes it has."""
+        self.graph.outputs = self.graph.outputs[: self.count]
+        write_onnx(self.graph, path)
+        ops = [node.op for node in walk(self.graph)]
+        return {"nodes": len(ops), "transposes": ops.count("Transpose")}
+
+
+def _name_inputs(graph: Any) -> None:
+    """Name the open dimensions. TensorRT takes equal names for equal sizes, so no two are alike."""
+    batched = [tensor for tensor in graph.inputs if tensor.shape and tensor.shape[0] is None]
+    for tensor in graph.inputs:
+        names = [
+            f"{tensor.name}_dim{axis}" if axis or len(batched) > 1 else "batch" for axis in range(len(tensor.shape))
+        ]
+        tensor.shape = [size if size is not None else name for size, name in zip(tensor.shape, names)]
+
+
+def _own_outputs(graph: Any, build: OnnxBuilder) -> None:
+    """Make each output a distinct result of one of the graph's own nodes."""
+    free = {tensor.name for node in graph.nodes for tensor in node.outputs}
+    for inner in (inner for node in graph.nodes for inner in subgraphs(node)):
+        _own_outputs(inner, build)
+        for tensor in inner.outputs:
+            tensor.dtype = tensor.shape = None
+    build.nodes, outputs = graph.nodes, []
+    for tensor in graph.outputs:
+        build.name = tensor.name
+        outputs.append(tensor if tensor.name in free else build.op("Identity", tensor))
+        free.discard(tensor.name)
+    graph.outputs = outputs
