@@ -1,0 +1,5 @@
+import sys
+
+from trtprep.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `trtprep` command: one file for each subcommand."""

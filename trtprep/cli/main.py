@@ -1,0 +1,58 @@
+"""Parse the command line, and turn errors into messages and exit codes."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+import textwrap
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from trtprep.cli import convert
+from trtprep.errors import InputError, TrtprepError, first_line
+from trtprep.report.terminal import printable
+from trtprep.version import __version__
+
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}.", f"See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="trtprep", description="Turn a TensorFlow model into a validated TensorRT engine.")
+    parser.add_argument("--version", action="version", version=f"trtprep {__version__}")
+    convert.add_parser(parser.add_subparsers(title="commands", metavar="COMMAND", required=True))
+    verbose = False
+    # A job that is cancelled cleans up as one that is interrupted does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = parser.parse_args(argv)
+        verbose = arguments.verbose
+        arguments.run(arguments)
+    except KeyboardInterrupt:
+        _say("interrupted.", "Any bundle that was there is unchanged.")
+        return _INTERRUPTED
+    except TrtprepError as error:
+        if verbose and error.__cause__:
+            traceback.print_exception(error.__cause__)
+        _say(error.cause, error.remedy)
+        return error.exit_code
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        cause = f"trtprep hit a bug, or a file damaged in a way that it does not know: {type(error).__name__}"
+        _say(f"{cause}: {first_line(error)}.", "Run again with -v for the details, and please report them.")
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _say(cause: str, remedy: str) -> None:
+    text = textwrap.indent(printable(f"{cause}\n{remedy}".strip()), " " * len("error: "))
+    print(f"error: {text.lstrip()}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Check each stage against the user's own model, run by TensorFlow."""

@@ -1,0 +1,84 @@
+"""Compare a tensor with its reference, over all samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtprep.report.model import Check
+from trtprep.specs import format_shape
+
+_SHARE = 1e-4
+_SHARE_IN_16_BITS = 1e-2
+_FLOOR = 1e-6
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by atol + rtol * |reference|.
+
+    Rounding errors grow with a tensor's largest values, so by default atol is a share of the largest.
+    By default integers and bools must be equal.
+    """
+
+    rtol: float | None
+    atol: float | None
+    is_half: bool = False
+
+    def allowed(self, want: np.ndarray, is_float: bool) -> np.ndarray:
+        share = (_SHARE_IN_16_BITS if self.is_half else _SHARE) if is_float else 0
+        size = np.abs(np.where(np.isfinite(want), want, 0))
+        atol = max(share * size.max(initial=0), _FLOOR * is_float) if self.atol is None else self.atol
+        return np.asarray(atol + (share if self.rtol is None else self.rtol) * size)
+
+
+def compare(name: str, kind: Any, wants: Sequence[Any], gots: Sequence[Any], tolerance: Tolerance) -> Check:
+    worst = 0.0
+    for want, got in zip(map(np.asarray, wants), map(np.asarray, gots), strict=True):
+        if want.shape != got.shape:
+            detail = f"has shape {format_shape(got.shape)}, where the reference has {format_shape(want.shape)}"
+            return Check(name, kind, "failed", detail)
+        if np.array_equal(want, got):
+            continue
+        if got.dtype.kind in "OSU" or want.dtype.kind in "OSU":
+            return Check(name, kind, "failed", "holds other strings")
+        is_float = got.dtype.kind not in "biu"
+        wide = np.clongdouble if got.dtype.kind == "c" else np.float64 if is_float else np.longdouble
+        want, got = want.astype(wide), got.astype(wide)
+        with np.errstate(invalid="ignore"):
+            error = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, np.abs(want - got))
+        if not np.isfinite(error).all():
+            return Check(name, kind, "failed", "is NaN or infinite in other places than the reference")
+        worst = max(worst, float(error.max()))
+        allowed = tolerance.allowed(want, is_float)
+        if (error > allowed).any():
+            at = np.unravel_index(np.argmax(error - allowed), error.shape)
+            detail = (
+                f"is off by {float(error[at]):.3g} at {list(map(int, at))} of {format_shape(want.shape)}, "
+                f"where {float(allowed[at]):.2g} is allowed"
+            )
+            return Check(name, kind, "failed", detail, worst)
+    return Check(name, kind, "passed", max_error=worst)
+
+
+def proves_nothing(wants: Sequence[Any], tolerance: Tolerance) -> str | None:
+    """Return why agreement on these values says nothing about a conversion, or None."""
+    arrays = [np.atleast_1d(want) for want in wants if np.size(want)]
+    if not arrays:
+        return "is empty on every sample"
+    if arrays[0].dtype.kind in "OSUc":
+        return None
+    is_float = arrays[0].dtype.kind not in "biu"
+    arrays = [array.astype("float64") for array in arrays]
+    if not any(np.isfinite(array).any() for array in arrays):
+        return "is NaN or infinite on every sample"
+    # With several rows, compare each with the first. With one row, or rows of other sizes, each element.
+    has_rows = sum(map(len, arrays)) > 1 and len({array.shape[1:] for array in arrays}) == 1
+    first = arrays[0][:1] if has_rows else arrays[0].ravel()[:1]
+    allowed = tolerance.allowed(first, is_float)
+    with np.errstate(invalid="ignore"):
+        varies = any((np.abs(array - first) > allowed).any() for array in arrays)
+    return None if varies else "is the same on every sample"

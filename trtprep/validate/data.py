@@ -1,0 +1,94 @@
+"""Read the feeds and expected outputs that the user gives with --data."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from trtprep.errors import InputError, first_line, listing, suggestion
+from trtprep.graph.model import Model
+from trtprep.specs import format_shape
+from trtprep.validate.samples import Sample
+
+_HOW_TO_SAVE = 'Write it with numpy.savez(path, **{"in/NAME": feed, "out/NAME": expected}).'
+
+
+def read_samples(path: Path, model: Model, bound: list[str]) -> list[Sample]:
+    """Return the file's rows, split into batches that the engine takes. Feeds for `bound` inputs are ignored."""
+    feeds, expected = {}, {}
+    for key, array in _read_arrays(path).items():
+        side, _, name = (
+            key.partition("/") if key.startswith(("in/", "out/")) and key not in model.inputs else ("in", "", key)
+        )
+        name, known = name.removesuffix(":0"), model.inputs if side == "in" else model.outputs
+        if name in known:
+            (feeds if side == "in" else expected)[name] = array
+        elif side == "out" or name not in bound:
+            role = "input" if side == "in" else "output"
+            remedy = suggestion(name, known) or f"Its {role}s are {listing(known)}. {_HOW_TO_SAVE}"
+            raise InputError(f"--data: '{key}' is not an {role} of the model.", remedy)
+    if lacking := [name for name in model.inputs if name not in feeds]:
+        raise InputError(f"--data has no feed for {listing(lacking)}.", _HOW_TO_SAVE)
+    feeds = {name: _as_dtype(name, array, model.inputs[name].dtype) for name, array in feeds.items()}
+    samples = _in_batches(Sample(feeds, expected), model)
+    for sample in samples:
+        for name, array in sample.feeds.items():
+            _check_shape(name, array.shape, feeds[name].shape, model)
+    return samples
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"--data: '{path}' is not an .npz file, or it is truncated.", _HOW_TO_SAVE)
+        with np.load(path) as file:
+            return {key: np.asarray(file[key]) for key in file}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"--data: can't read '{path}' ({first_line(error)}).", _HOW_TO_SAVE) from None
+
+
+def _as_dtype(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
+    if dtype == "string":
+        return array.astype(object)
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if "float" in dtype or np.array_equal(array, converted):
+            return converted
+    raise InputError(
+        f"--data: the {array.dtype} values for '{name}' don't fit its type, {dtype}.", f"Save them as {dtype}."
+    )
+
+
+def _in_batches(whole: Sample, model: Model) -> list[Sample]:
+    batched = [name for name, array in whole.feeds.items() if array.ndim and array.ndim == model.inputs[name].rank]
+    counts = {
+        len(array) if array.ndim else 0
+        for array in (*(whole.feeds[name] for name in batched), *whole.expected.values())
+    }
+    most = min((first.max for name in batched if (first := model.ranges[name][0])), default=0)
+    if len(counts) != 1 or not 0 < most < (rows := counts.pop()):
+        return [whole]
+    # The last batch overlaps the one before it, so that every batch is full.
+    starts = [min(start, rows - most) for start in range(0, rows, most)]
+    return [
+        Sample(
+            {name: array[start : start + most] if name in batched else array for name, array in whole.feeds.items()},
+            {name: array[start : start + most] for name, array in whole.expected.items()},
+        )
+        for start in starts
+    ]
+
+
+def _check_shape(name: str, shape: tuple[int, ...], whole: tuple[int, ...], model: Model) -> None:
+    ranges = model.ranges.get(name, (None,) * len(shape))
+    if len(ranges) != len(shape) or any(
+        size < 1 or (r and not r.min <= size <= r.max) for size, r in zip(shape, ranges)
+    ):
+        raise InputError(
+            f"--data: '{name}' is {format_shape(whole)}, but the input takes {format_shape(ranges)}.",
+            "Add the batch axis." if len(shape) == len(ranges) - 1 else "Change the data, or the shape with --input.",
+        )

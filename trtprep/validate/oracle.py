@@ -1,0 +1,82 @@
+"""The samples of one conversion, and the reference's answers for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trtprep.errors import ConversionError
+from trtprep.freeze.nodes import Ref
+from trtprep.freeze.source import Arrays
+from trtprep.graph.model import Model
+from trtprep.tfbridge.kernels import RunError
+from trtprep.validate.reference import Reference, Run
+from trtprep.validate.samples import STYLES, Sample, candidate_samples
+
+
+class Oracle:
+    """`answers` has the outputs for each sample. It is None, with a reason, if TensorFlow can't give them here."""
+
+    def __init__(self, reference: Reference | None, samples: Sequence[Sample], reason: str = "") -> None:
+        self.reference = reference
+        self.samples = list(samples)
+        self.answers: list[Arrays] | None = None
+        self.reason = reason
+        self.note = ""
+        self._inner: dict[str, list[np.ndarray]] = {}
+
+    def ask(self, generate_for: Model | None = None) -> Oracle:
+        """Run the reference on the samples, after adding generated ones that it accepts if a model is given."""
+        if self.reference is None:
+            return self
+        try:
+            with self.reference.outputs() as run:
+                answers = [run(sample.feeds) for sample in self.samples]
+                if generate_for:
+                    answers += self._add_generated(generate_for, run)
+        except RunError as error:
+            if not error.lacks_kernel:
+                raise ConversionError(
+                    f"TensorFlow can't run the source model, so there is nothing to check against: {error}.",
+                    "Check the input shapes, give real inputs with --data FILE.npz, or add --no-validate.",
+                ) from None
+            self.reason = f"TensorFlow can't run the source on a CPU ({error})"
+        else:
+            self.answers = answers or None
+            self.reason = "" if answers else "samples can't be made for these inputs, so give some with --data"
+        return self
+
+    def inner(self, names: Sequence[str]) -> dict[str, list[np.ndarray]]:
+        """Return the values of tensors inside the source, for each sample."""
+        if new := {name: Ref.parse(name) for name in names if name not in self._inner}:
+            assert self.reference
+            with self.reference.tensors(new) as run:
+                results = [run(sample.feeds) for sample in self.samples]
+            self._inner |= {name: [result[name] for result in results] for name in new}
+        return {name: self._inner[name] for name in names}
+
+    def _add_generated(self, model: Model, run: Run) -> list[Arrays]:
+        """Take the first style on which the model runs and stays finite, or else the first on which it runs."""
+        chosen, failure = None, None
+        for style, samples in candidate_samples(model):
+            try:
+                answers = [run(sample.feeds) for sample in samples]
+            except RunError as error:
+                failure = failure or error
+                continue
+            floats = [array for answer in answers for array in answer.values() if array.dtype.kind == "f"]
+            is_finite = all(np.isfinite(array).all() for array in floats)
+            if is_finite or (chosen is None and not self.samples):
+                chosen = style, samples, answers
+            if is_finite:
+                break
+        if chosen is None:
+            if failure and not self.samples:
+                raise failure
+            self.note = "The model did not take generated samples, so only --data was used." if self.samples else ""
+            return []
+        if chosen[0] is not STYLES[0]:
+            self.note = f"The model fails or gives NaN on signed samples, so it was checked on {chosen[0].title}."
+        self.samples += chosen[1]
+        return chosen[2]

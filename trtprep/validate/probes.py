@@ -1,0 +1,49 @@
+"""Choose the inner tensors to compare, besides the outputs."""
+
+from __future__ import annotations
+
+import math
+
+from trtprep.graph.ir import Value
+from trtprep.graph.kinds import RESHAPING, ops
+from trtprep.graph.model import Model
+from trtprep.graph.order import reachable
+
+# These can map a large error to a small one, or to none.
+_SQUASHING = ops("Softmax Sigmoid Tanh ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Round Sign")
+_PASSING = RESHAPING | ops("Identity Cast Transpose")
+_MOST_ELEMENTS = 16_000_000  # of replaced tensors, for each row of a sample
+
+
+def hidden_tensors(model: Model) -> dict[str, Value]:
+    """Map each output that ends in a softmax or its like to the tensor before that."""
+    found = {}
+    for name, value in model.outputs.items():
+        while value.op in _PASSING or value.op in _SQUASHING:
+            is_squashed, value = value.op in _SQUASHING, value.node.inputs[0]
+            if is_squashed and _is_comparable(value):
+                found[name] = value
+    return found
+
+
+def replaced_tensors(model: Model) -> tuple[list[Value], int]:
+    """Return the tensors that rewrites put in place of others, evenly thinned if they are large, and their number."""
+    values = [v for node in model.graph.members for v in node.outputs if v.is_replacement and _is_comparable(v)]
+    total = sum(math.prod(size or 1 for size in value.shape or ()) for value in values)
+    step = max(1, math.ceil(total / _MOST_ELEMENTS))
+    return values[::-step][::-1], len(values)
+
+
+def depends_on_data(value: Value) -> bool:
+    """A constant, or a tensor's shape, is rightly the same on every sample."""
+
+    def producers(each: Value) -> list[Value]:
+        results = [result for region in each.node.regions.values() for result in region.results]
+        return [] if each.op in ("Shape", "Size", "Rank", "ZerosLike", "OnesLike") else [*each.node.inputs, *results]
+
+    return any(each.op == "Input" for each in reachable([value], producers))
+
+
+def _is_comparable(value: Value) -> bool:
+    is_small_constant = value.weights is not None and value.weights.is_small
+    return value.is_float and value.source is not None and (value.op not in ("Const", "State") or is_small_constant)

@@ -1,0 +1,136 @@
+"""Run the user's own model with TensorFlow. Our graph has no part in it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tensorflow.core.framework import graph_pb2
+
+from trtprep.freeze.calls import Library
+from trtprep.freeze.cut import cut, stand_in
+from trtprep.freeze.feeds import is_feed
+from trtprep.freeze.nodes import Nodes, Ref, needed_by, read_nodes
+from trtprep.freeze.selection import Selection
+from trtprep.freeze.source import Arrays, Source
+from trtprep.freeze.variables import VARIABLES
+from trtprep.graph.edits import Edit
+from trtprep.graph.model import Model
+from trtprep.tfbridge.kernels import RunError, session
+from trtprep.tfbridge.ops import make_node_def
+from trtprep.validate.twin import edited, without_writes_to_constants
+
+Run = Callable[[Arrays], Arrays]
+# Colocation names nodes that may have been cut off, and recorded shapes may be for another batch.
+_DROPPED_ATTRS = ("_class", "_output_shapes")
+
+
+class Reference:
+    """`frozen` supplies only the inputs' types and shapes, and whether the model keeps state."""
+
+    def __init__(self, source: Source, selection: Selection, frozen: Model, edits: Sequence[Edit] = ()) -> None:
+        self.source, self.selection, self.edits = source, selection, list(edits)
+        self.graph_def = edited(source.graph_def, edits) if edits else source.graph_def
+        self.keeps_state = any(node.op == "Update" and node.attrs["runs"] for node in frozen.graph.walk())
+        self.given = {
+            ref: (frozen.inputs[name].dtype, frozen.inputs[name].shape) for name, ref in selection.inputs.items()
+        }
+        self.given |= {ref: (array.dtype.name, array.shape) for ref, array in selection.bindings.items()}
+        self.notes: dict[str, None] = {}
+
+    def describe(self) -> str:
+        bound = [
+            f"{ref.short} set to {array.tolist()}" for ref, array in self.selection.bindings.items() if not array.ndim
+        ]
+        subject = f"the {self.source.format}"
+        if self.edits:
+            subject = f"a twin of {subject} with {len(self.edits)} training nodes edited to inference"
+        return ", ".join([f"{subject}, run by TensorFlow", *bound, *self.notes])
+
+    def outputs(self) -> contextlib.AbstractContextManager[Run]:
+        source, selection = self.source, self.selection
+        declared = {selection.moved.get(ref, ref): name for name, ref in source.outputs.items()}
+        is_whole = selection.inputs == source.inputs and set(selection.outputs.values()) <= set(declared)
+        if source.call and is_whole and not (self.edits or self.keeps_state):
+            return contextlib.nullcontext(lambda feeds: self._call(feeds, declared))
+        return self.tensors(selection.outputs, note=True)
+
+    def _call(self, feeds: Arrays, declared: Mapping[Ref, str]) -> Arrays:
+        assert self.source.call
+        try:
+            results = self.source.call(feeds)
+        except Exception as error:  # the model's own code may raise anything
+            raise RunError(error) from None
+        return {name: results[declared[ref]] for name, ref in self.selection.outputs.items()}
+
+    @contextlib.contextmanager
+    def tensors(self, fetches: Mapping[str, Ref], note: bool = False) -> Iterator[Run]:
+        """Yield a function from feeds to these tensors. Every call starts from the saved variables."""
+        whole = read_nodes(self.graph_def)
+        nodes, renamed = self._part(whole, list(fetches.values()), note)
+        repaired = without_writes_to_constants(nodes)
+        if note and repaired != nodes:
+            self.notes["without its updates of constants"] = None
+        setup = self._setup_ops(nodes, whole)
+        fed = {ref: stand_in(renamed(ref)) for ref in self.given}
+        graph_def = self._write(needed_by(setup, whole) | repaired, fed)
+        wanted = {name: str(fed.get(ref) or renamed(ref)) for name, ref in fetches.items()}
+        with session(graph_def) as opened:
+            is_restored = False
+
+            def run(feeds: Arrays) -> Arrays:
+                nonlocal is_restored
+                if self.source.restore and (self.keeps_state or not is_restored):
+                    for op in setup:
+                        opened.run(op, self.source.restore.feeds())
+                    is_restored = True
+                arrays = self.selection.bindings | {ref: feeds[name] for name, ref in self.selection.inputs.items()}
+                try:
+                    return dict(opened.run(wanted, {str(fed[ref]): array for ref, array in arrays.items()}))
+                except Exception as error:
+                    raise RunError(error) from None
+
+            yield run
+
+    def _part(self, whole: Nodes, fetches: list[Ref], note: bool) -> tuple[Nodes, Callable[[Ref], Ref]]:
+        """Return the nodes to run, with calls left as they are unless a tensor inside one is needed."""
+        unmoved = {new: old for old, new in self.selection.moved.items()}
+
+        def between(nodes: Nodes, rename: Callable[[Ref], Ref]) -> Nodes:
+            cuts = set(map(rename, self.given))
+            return cut(nodes, [rename(ref).node for ref in fetches if ref not in self.given], cuts)
+
+        def as_written(ref: Ref) -> Ref:
+            return unmoved.get(ref, ref)
+
+        if all(as_written(ref).node in whole for ref in (*fetches, *self.given)):
+            nodes = between(whole, as_written)
+            if not any(is_feed(node) and node.origin for node in nodes.values()):
+                return nodes, as_written
+        if note:
+            self.notes["with its calls inlined to reach the cuts"] = None
+        inlined = read_nodes(self.graph_def)
+        Library(self.graph_def).inline(inlined, self.selection.roots)
+        return between(inlined, lambda ref: ref), lambda ref: ref
+
+    def _setup_ops(self, nodes: Nodes, whole: Nodes) -> list[str]:
+        restore = self.source.restore
+        variables = {name for name, node in nodes.items() if node.op in VARIABLES}
+        if not restore or not variables:
+            return []
+        init = [restore.init_op] if restore.init_op else []
+        return [restore.op, *(init if variables & set(needed_by(init, whole)) else [])]
+
+    def _write(self, nodes: Nodes, fed: Mapping[Ref, Ref]) -> Any:
+        graph_def = graph_pb2.GraphDef(versions=self.graph_def.versions)
+        graph_def.library.function.extend(Library(self.graph_def).used_by(nodes.values()))
+        for ref, (dtype, shape) in self.given.items():
+            graph_def.node.append(make_node_def("Placeholder", fed[ref].node, {"dtype": dtype, "shape": shape}))
+        placeholders = {ref.node for ref in fed.values()}
+        for node in nodes.values():
+            if node.name not in placeholders:
+                inputs = [*(ref.short for ref in node.inputs), *(f"^{name}" for name in node.controls)]
+                attrs = {key: attr for key, attr in node.attrs.items() if key not in _DROPPED_ATTRS}
+                graph_def.node.add(name=node.name, op=node.op, input=inputs, attr=attrs)
+        return graph_def

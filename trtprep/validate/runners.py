@@ -1,0 +1,36 @@
+"""Run what a stage made. Each runner returns, for each tensor asked for, its value on each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trtprep.graph.ir import Value
+from trtprep.graph.model import Model
+from trtprep.tfbridge.graph_def import run_model
+from trtprep.tfbridge.kernels import RunError
+from trtprep.validate.samples import Sample
+
+Results = list[list[np.ndarray]]
+
+
+def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value]) -> Results:
+    return list(map(list, zip(*run_model(model, [sample.feeds for sample in samples], values))))
+
+
+def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequence[str]) -> Results:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # The file is under test, not what ONNX Runtime would make of it.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    stored = {name: weights.load() for name, weights in model.constants.items()}
+    feeds = [{name: (sample.feeds | stored)[name] for name in model.inputs} for sample in samples]
+    try:
+        runner = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return list(map(list, zip(*(runner.run(list(names), feed) for feed in feeds))))
+    except Exception as error:  # its exceptions share no base class
+        raise RunError(error) from None

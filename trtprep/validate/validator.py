@@ -1,0 +1,195 @@
+"""Check each stage once, and on a mismatch find out who is to blame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trtprep.errors import ConversionError, listing
+from trtprep.freeze.nodes import Ref
+from trtprep.freeze.selection import Selection
+from trtprep.freeze.source import Source
+from trtprep.graph.edits import Edit
+from trtprep.graph.ir import Value
+from trtprep.graph.model import Model
+from trtprep.options import Options
+from trtprep.report.model import Check, Stage
+from trtprep.rewrite.driver import Editor
+from trtprep.rewrite.randomness import random_nodes
+from trtprep.rewrite.stage import rewrite_steps
+from trtprep.tfbridge.kernels import RunError
+from trtprep.validate.compare import Tolerance, compare, proves_nothing
+from trtprep.validate.data import read_samples
+from trtprep.validate.oracle import Oracle
+from trtprep.validate.probes import depends_on_data, hidden_tensors, replaced_tensors
+from trtprep.validate.reference import Reference
+from trtprep.validate.runners import Results, run_graph, run_onnx
+
+_ROUNDING = "If an error of that size is only rounding for this model, say so with --rtol and --atol."
+
+
+class Validator:
+    def __init__(self, source: Source, selection: Selection, frozen: Model, options: Options) -> None:
+        self.source, self.selection, self.options = source, selection, options
+        self.frozen = frozen.copy()
+        is_half = any(value.is_float and "16" in value.dtype for node in frozen.graph.walk() for value in node.outputs)
+        self.tolerance = Tolerance(options.rtol, options.atol, is_half)
+        bound = [Ref.parse(name).short for name in options.bindings]
+        given = read_samples(options.data, frozen, bound) if options.data else []
+        self.original = self.oracle = Oracle(Reference(source, selection, frozen), given).ask(generate_for=frozen)
+
+    def check_frozen(self, model: Model, stage: Stage) -> None:
+        if self.oracle.note:
+            stage.notice(self.oracle.note)
+        if random := random_nodes(model):
+            reason = f"node '{random[0].name}' is random, so the answers can only be compared after the rewrites"
+            stage.checks += [Check(name, "output", "unverified", reason) for name in model.outputs]
+            return
+        # The expected outputs may be for inference mode, which the graph is not in yet.
+        checks = self._check_graph(model, self.oracle, [], with_expected=self.options.until == "freeze")
+        self._conclude(stage, checks, "the frozen graph")
+
+    def check_rewritten(self, before: Model, model: Model, edits: Sequence[Edit | None], stage: Stage) -> None:
+        self.oracle = self._oracle_after(edits)
+        replaced, count = replaced_tensors(model)
+        if len(replaced) < count:
+            stage.checks.append(
+                Check("replaced tensors", "structure", "passed", f"{len(replaced)} of {count} were compared")
+            )
+        checks = self._check_graph(model, self.oracle, replaced, with_expected=True)
+        if any(check.status == "failed" and check.kind != "expected" for check in checks):
+            stage.checks += checks
+            self._blame(before)
+        self._conclude(stage, checks, "the rewritten graph")
+
+    def check_onnx(self, model: Model, path: Path, with_hidden: tuple[Path, list[str]] | None, stage: Stage) -> None:
+        """`with_hidden` is the same ONNX with further outputs: those of `hidden_tensors`, by these names."""
+
+        def run(inner: Sequence[Value]) -> Results:
+            results = run_onnx(path, model, self.oracle.samples, model.output_names)
+            return results + (
+                run_onnx(with_hidden[0], model, self.oracle.samples, with_hidden[1]) if with_hidden and inner else []
+            )
+
+        self._conclude(stage, self._check(model, self.oracle, run, [], with_expected=True), "the ONNX model")
+
+    def golden(self, model: Model) -> dict[str, np.ndarray]:
+        """Return one sample and the reference's outputs for it, keyed as --data takes them."""
+        samples, answers = self.oracle.samples, self.oracle.answers
+        position = 0 if self.options.data else -1
+        outputs = answers[position] if answers else samples[position].expected if samples else {}
+        if not outputs:
+            return {}
+        feeds = {f"in/{name}": array for name, array in samples[position].feeds.items() if name in model.inputs}
+        return feeds | {f"out/{name}": np.asarray(array) for name, array in outputs.items()}
+
+    def _oracle_after(self, edits: Sequence[Edit | None]) -> Oracle:
+        if not edits:
+            return self.original
+        if None in edits:
+            return Oracle(None, self.original.samples, "the source is in training mode, and no small edit changes that")
+        twin = Reference(self.source, self.selection, self.frozen, [edit for edit in edits if edit])
+        return Oracle(twin, self.original.samples).ask()
+
+    def _check_graph(self, model: Model, oracle: Oracle, replaced: list[Value], with_expected: bool) -> list[Check]:
+        def run(inner: Sequence[Value]) -> Results:
+            return run_graph(model, oracle.samples, [*model.graph.results, *inner])
+
+        return self._check(model, oracle, run, replaced, with_expected)
+
+    def _check(
+        self,
+        model: Model,
+        oracle: Oracle,
+        run: Callable[[Sequence[Value]], Results],
+        replaced: list[Value],
+        with_expected: bool,
+    ) -> list[Check]:
+        """Return the checks of inner tensors, in running order, and then those of the outputs."""
+        expected = {name for sample in oracle.samples for name in sample.expected} if with_expected else set()
+        unverified = {name: Check(name, "output", "unverified", oracle.reason) for name in model.outputs}
+        if oracle.answers is None and not expected:
+            return list(unverified.values())
+        hidden = hidden_tensors(model) if oracle.answers else {}
+        inner = list(dict.fromkeys([*replaced, *hidden.values()])) if oracle.answers else []
+        try:
+            wanted = oracle.inner([str(value.source) for value in inner])
+            results = run(inner)
+        except RunError as error:
+            if error.lacks_kernel and oracle.answers is None:
+                return list(unverified.values())
+            return [Check("the model", "output", "failed", f"does not run: {error}")]
+        checks = [
+            compare(Ref.parse(str(value.source)).short, "inner", wanted[str(value.source)], got, self.tolerance)
+            for value, got in zip(inner, results[len(model.outputs) :])
+        ]
+        for (name, value), got in zip(model.outputs.items(), results):
+            if oracle.answers:
+                wants = [answer[name] for answer in oracle.answers]
+                before = wanted[str(hidden[name].source)] if name in hidden else wants
+                checks.append(self._weigh(compare(name, "output", wants, got, self.tolerance), value, wants, before))
+            if name in expected:
+                pairs = [(sample.expected[name], each) for sample, each in zip(oracle.samples, got) if sample.expected]
+                checks.append(compare(name, "expected", *zip(*pairs), self.tolerance))  # type: ignore[call-arg, arg-type]
+            elif not oracle.answers:
+                checks.append(unverified[name])
+        return checks
+
+    def _weigh(self, check: Check, output: Value, wants: list[np.ndarray], before_squashing: list[np.ndarray]) -> Check:
+        reason = proves_nothing(wants, self.tolerance)
+        if (
+            check.status == "passed"
+            and reason
+            and proves_nothing(before_squashing, self.tolerance)
+            and depends_on_data(output)
+        ):
+            check.status, check.detail = (
+                "unverified",
+                f"'{check.name}' {reason}, which proves nothing; give real inputs with --data",
+            )
+        return check
+
+    def _conclude(self, stage: Stage, checks: list[Check], subject: str) -> None:
+        stage.checks += [check for check in checks if check not in stage.checks]
+        described = [self.oracle.reference.describe()] if self.oracle.reference and self.oracle.answers else []
+        expected = ["the expected outputs in --data"] if any(check.kind == "expected" for check in checks) else []
+        stage.reference = "; and ".join([*expected, *described]) or None
+        if not (failed := [check for check in checks if check.status == "failed"]):
+            return
+        if all(check.kind == "expected" for check in failed):
+            agrees = " TensorFlow's own run of the model differs from them too." if self.oracle.answers else ""
+            raise ConversionError(
+                f"the outputs in --data are not this model's: '{failed[0].name}' {failed[0].detail}.{agrees}",
+                f"Check that they were made by this model, from these feeds. {_ROUNDING}",
+            )
+        first = next((check for check in failed if check.kind == "output"), failed[0])
+        others = [check.name for check in failed if check is not first and check.kind == "output"]
+        also = f" So do {listing(others)}." if others else ""
+        name = first.name if first.name == "the model" else f"'{first.name}'"
+        raise ConversionError(f"{subject} gives other answers than the source: {name} {first.detail}.{also}", _ROUNDING)
+
+    def _blame(self, before: Model) -> None:
+        """Rewrite again, checking after each step, and raise an error that names the first bad one."""
+        editor = Editor(before, self.options, Stage("rewrite"))
+        oracles = {0: self.original}
+
+        def first_failure() -> Check | None:
+            if random_nodes(before):
+                return None
+            if len(editor.edits) not in oracles:
+                oracles[len(editor.edits)] = self._oracle_after(editor.edits)
+            checks = self._check_graph(
+                before, oracles[len(editor.edits)], replaced_tensors(before)[0], with_expected=False
+            )
+            return next((check for check in checks if check.status == "failed"), None)
+
+        if first_failure():
+            return  # it was edited before the rewrites began
+        for step in rewrite_steps(editor):
+            if check := first_failure():
+                raise ConversionError(
+                    f"the rewrite {step.name} changed the answers: '{check.name}' {check.detail}.",
+                    f"Convert without it by adding --skip {step.name}. {_ROUNDING}",
+                )
