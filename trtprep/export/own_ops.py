@@ -6,12 +6,13 @@ A mapping returns the output, or None to leave the node to tf2onnx.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trtprep.export.lowering.resize import BY_MATRIX, repeats_pixels
+from trtprep.export.lowering.resize import BY_MATRIX, image_sizes, repeats_pixels
 from trtprep.export.tensors import OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import Unsupported
 from trtprep.graph.ir import Node
@@ -28,17 +29,20 @@ def _select(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
 
 
 def _resize(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
-    """tf2onnx passes float scales, which can round to a size that is one too small."""
+    """tf2onnx always passes float scales, which can round to a size that is one too small."""
     data, size = inputs
     if node.inputs[0].dtype != node.output.dtype:
         data = build.op("Cast", data, to=onnx.TensorProto.FLOAT, shape=data.shape)
     planes = _transpose(data, (0, 3, 1, 2), build)
     batch, height, width, channels = node.output.shape or (None,) * 4
-    if batch and channels and height and width:
-        sizes = build.constant([batch, channels, height, width])
+    absent, fixed = gs.Variable.empty(), image_sizes(node)
+    if fixed and all(float(np.float32(new / old)) * old == new for old, new in fixed):
+        extent: list[Any] = [np.array([1, 1, *(new / old for old, new in fixed)], "float32")]
+    elif batch and channels and height and width:
+        extent = [absent, [batch, channels, height, width]]
     else:
         leading = build.op("Slice", build.op("Shape", planes), [0], [2])
-        sizes = build.op("Concat", leading, build.op("Cast", size, to=onnx.TensorProto.INT64), axis=0)
+        extent = [absent, build.op("Concat", leading, build.op("Cast", size, to=onnx.TensorProto.INT64), axis=0)]
     corners = (
         "align_corners" if node.attrs["align_corners"] else "half_pixel" if node.attrs["half_pixel_centers"] else ""
     )
@@ -47,8 +51,7 @@ def _resize(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
         corners = "" if repeats_pixels(node) else corners
         attrs = {"mode": "nearest", "nearest_mode": "round_prefer_ceil" if corners else "floor"}
     attrs["coordinate_transformation_mode"] = corners or "asymmetric"
-    absent = gs.Variable.empty()
-    (resized,) = build.node("Resize", [planes, absent, absent, sizes], [(batch, channels, height, width)], attrs)
+    (resized,) = build.node("Resize", [planes, absent, *extent], [(batch, channels, height, width)], attrs)
     return _transpose(resized, (0, 2, 3, 1), build)
 
 

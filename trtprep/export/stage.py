@@ -19,7 +19,7 @@ from trtprep.export.lowering.arithmetic import (
 )
 from trtprep.export.lowering.convolution import merge_dilation, merge_padding
 from trtprep.export.lowering.normalisation import expand_batch_norm, reshape_leading_bias
-from trtprep.export.lowering.resize import resize_by_gathers, resize_by_matrices
+from trtprep.export.lowering.resize import resize_by_blending, resize_by_gathers, resize_by_matrices
 from trtprep.export.mapping import map_graph
 from trtprep.export.onnx_file import write_onnx
 from trtprep.export.tensors import OnnxBuilder, remove_dead_nodes, subgraphs, walk
@@ -36,6 +36,7 @@ LOWERINGS = [
     merge_padding,
     resize_by_matrices,
     resize_by_gathers,
+    resize_by_blending,
     expand_batch_norm,
     reshape_leading_bias,
     expand_composites,

@@ -17,6 +17,7 @@ from trtprep.freeze.nodes import (
     SourceNode,
     consumers_of,
     in_order,
+    missing,
 )
 from trtprep.freeze.variables import VARIABLES, is_optimizer_step, is_write
 from trtprep.graph.kinds import BATCH_NORM, DEBUG_EFFECTS
@@ -28,6 +29,10 @@ _SHAPE_QUERIES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
 def find_outputs(nodes: Nodes, cuts: Collection[Ref]) -> list[Ref]:
     """Return the results that nothing else uses; in a training graph, the model's predictions."""
+    for node in nodes.values():  # a lost node would make what fed it look like an output
+        for name in node.needs():
+            if name not in nodes:
+                raise missing(name, node.name)
     ordered = in_order(nodes)
     consumers = consumers_of(nodes)
     starts = [ref.node for ref in cuts] + [node.name for node in ordered if is_feed(node)]

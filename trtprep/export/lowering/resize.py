@@ -1,8 +1,4 @@
-"""Resizes that ONNX's Resize does not compute as TensorFlow does.
-
-A resize is linear and treats rows and columns apart. So TensorFlow itself can tell us its weights,
-by resizing an identity matrix, and every method and corner convention comes out exact.
-"""
+"""Resizes that ONNX's Resize does not compute as TensorFlow does."""
 
 from __future__ import annotations
 
@@ -18,8 +14,12 @@ _LONGEST_SIDE = 8192
 
 @rewrite("resizes turned into two matrix products", BY_MATRIX)
 def resize_by_matrices(node: Node, editor: Editor) -> Value | None:
-    """Resize(x)  becomes  rows @ x @ columns."""
-    sizes = _sizes(node)
+    """Resize(x)  becomes  rows @ x @ columns.
+
+    A resize is linear and treats rows and columns apart. So TensorFlow itself can tell us its weights,
+    by resizing an identity matrix, whatever the method and the corner convention.
+    """
+    sizes = image_sizes(node)
     if sizes is None or max(map(max, sizes)) > _LONGEST_SIDE:
         return None
     rows, columns = (_weights(node, axis, np.eye(sizes[axis][0], dtype="float32")) for axis in (0, 1))
@@ -31,7 +31,7 @@ def resize_by_matrices(node: Node, editor: Editor) -> Value | None:
 @rewrite("nearest resizes turned into gathers", ("ResizeNearestNeighbor",))
 def resize_by_gathers(node: Node, editor: Editor) -> Value | None:
     """Nearest(x)  becomes  x[:, rows][:, :, columns], unless it only repeats each pixel."""
-    if (sizes := _sizes(node)) is None or repeats_pixels(node):
+    if (sizes := image_sizes(node)) is None or repeats_pixels(node):
         return None
     result = node.inputs[0]
     for axis in (0, 1):
@@ -40,12 +40,46 @@ def resize_by_gathers(node: Node, editor: Editor) -> Value | None:
     return result
 
 
+@rewrite("bilinear resizes turned into blends of gathers", ("ResizeBilinear",))
+def resize_by_blending(node: Node, editor: Editor) -> Value | None:
+    """Bilinear(x)  becomes  a + (b - a) * share  along each axis, where a and b are gathered neighbours.
+
+    TensorFlow finds a source position as i * (old / new), and ONNX as i / (new / old). Where the two
+    round alike, the op stays a Resize. Elsewhere the last bit moves an 8-bit image by 0.002 and more.
+    """
+    if (sizes := image_sizes(node)) is None:
+        return None
+    positions = [_source_positions(node, old, new) for old, new in sizes]
+    if all(np.array_equal(ours, theirs) for ours, theirs in positions):
+        return None
+    result = editor.cast(node.inputs[0], "float32")
+    for axis in (2, 1):  # columns first, as TensorFlow's kernel does
+        (old, new), (exact, _) = sizes[axis - 1], positions[axis - 1]
+        if old != new:
+            below, above = (
+                editor.op("GatherV2", result, np.clip(rounded(exact), 0, old - 1).astype("int32"), axis)
+                for rounded in (np.floor, np.ceil)
+            )
+            share = (exact - np.floor(exact)).reshape(-1, *[1] * (3 - axis))
+            result = editor.op("AddV2", below, editor.op("Mul", editor.op("Sub", above, below), share))
+    return result
+
+
+def _source_positions(node: Node, old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each new pixel lies in the old image, in float32: for TensorFlow, and for ONNX."""
+    steps, before, after = np.arange(new, dtype="float32"), np.float32(old), np.float32(new)
+    if node.attrs["align_corners"] and new > 1:
+        return steps * ((before - 1) / (after - 1)), steps * (before - 1) / (after - 1)
+    half = np.float32(node.attrs["half_pixel_centers"] / 2)
+    return (steps + half) * (before / after) - half, (steps + half) / (after / before) - half
+
+
 def repeats_pixels(node: Node) -> bool:
-    sizes = _sizes(node)
+    sizes = image_sizes(node)
     return sizes is not None and not node.attrs["align_corners"] and all(new % old == 0 for old, new in sizes)
 
 
-def _sizes(node: Node) -> list[tuple[int, int]] | None:
+def image_sizes(node: Node) -> list[tuple[int, int]] | None:
     """Return (old, new) for the height and the width, if they and all other arguments are constant."""
     shape, size = node.inputs[0].shape, node.inputs[1].known
     if shape is None or size is None or any(value.known is None for value in node.inputs[1:]):
