@@ -23,7 +23,10 @@ from trtprep.report.model import Stage, Tensor
 _CHILD = Path(__file__).with_name("builder_process.py")
 _CUT_IT_OFF = "Cut that part off with --input or --output. With --until export you get the ONNX file alone."
 # TensorRT only warns of these, and builds an engine that is wrong or can't run.
-_FATAL_WARNINGS = ("not self-consistent", "Defaulting to INT8")
+_FATAL_WARNINGS = {
+    "not self-consistent": "Narrow the shapes with --batch or --input NAME=SHAPE.",
+    "Defaulting to INT8": "Export the model without its fake quantisation, or use --until export.",
+}
 
 
 def build_engine(onnx_path: Path, engine_path: Path, tensors: Sequence[Tensor], stage: Stage) -> str:
@@ -32,11 +35,10 @@ def build_engine(onnx_path: Path, engine_path: Path, tensors: Sequence[Tensor], 
     result = _run_child({"onnx": str(onnx_path), "engine": str(engine_path), "profiles": profiles})
     if "failed" in result:
         raise _explain(result, engine_path)
-    for warning in result["warnings"]:
-        if any(words in warning for words in _FATAL_WARNINGS):
+    for words, remedy in _FATAL_WARNINGS.items():
+        if warning := next((text for text in result["warnings"] if words in text), None):
             raise ConversionError(
-                f"TensorRT would build an engine that can't be trusted: {_readable(warning)}.",
-                "Narrow the shapes with --batch or --input NAME=SHAPE.",
+                f"TensorRT would build an engine that can't be trusted: {_readable(warning)}.", remedy
             )
     for tensor in tensors:
         if result["itemsizes"].get(tensor.name, np.dtype(tensor.dtype).itemsize) != np.dtype(tensor.dtype).itemsize:

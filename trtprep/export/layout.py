@@ -45,7 +45,7 @@ class Layout:
         self._emitted = self._emitted.new_child()
         for node in graph.nodes:
             self.build.name = node.name
-            if node.op == "Transpose":
+            if node.op == "Transpose" and "perm" in node.attrs:
                 stored, order = self._pending.get(node.inputs[0].name, (node.inputs[0], range(len(node.attrs["perm"]))))
                 self.defer(node.outputs[0], stored, [order[axis] for axis in node.attrs["perm"]])
                 continue

@@ -13,6 +13,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trtprep.export.lowering.resize import BY_MATRIX, image_sizes, repeats_pixels
+from trtprep.export.slices import map_reverse, map_strided_slice
 from trtprep.export.tensors import OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import Unsupported
 from trtprep.graph.ir import Node
@@ -99,6 +100,8 @@ OWN_MAPPINGS: dict[str, Mapping] = {
     **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), _resize),
     **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), _transposed_convolution),
     "SelectV2": _select,
+    "StridedSlice": map_strided_slice,
+    "ReverseV2": map_reverse,
     **dict.fromkeys(BY_MATRIX, _refuse("this method needs fixed image sizes; set them with --input")),
     "CropAndResize": _refuse("tf2onnx's form of it gives wrong values"),
 }

@@ -57,7 +57,7 @@ def _reshaped(weights: Weights, compute: Callable[[np.ndarray], np.ndarray]) -> 
 
 # What tf2onnx does to constants, done to their recipes: (weights, attributes, other inputs) -> weights.
 _FOLDS: dict[str, Callable[..., Weights]] = {
-    "Transpose": lambda weights, attrs: weights.transpose(tuple(attrs["perm"])),
+    "Transpose": lambda weights, attrs: weights.transpose(tuple(attrs.get("perm", range(len(weights.shape))[::-1]))),
     "Cast": lambda weights, attrs: weights.astype(onnx.helper.tensor_dtype_to_np_dtype(attrs["to"]).name),
     "Unsqueeze": lambda weights, attrs, axes: _reshaped(weights, lambda array: np.expand_dims(array, tuple(axes))),
     "Squeeze": lambda weights, attrs, axes=None: _reshaped(

@@ -24,12 +24,26 @@ class Checkpoint:
         self.restore_op = restore_op
 
     def variable(self, name: str) -> Weights | None:
-        key, part = self._keys.get(name, (name, ""))
+        key, part = self._keys.get(self.copies.get(name, name), (name, ""))
         if key not in self._types:
             return None
         # Read once now: the reader compares checksums, and damage should show before any long work.
         shape = self._read(key, part).shape
         return Weights(self._types[key].name, shape, lambda: self._read(key, part))
+
+    @functools.cached_property
+    def copies(self) -> dict[str, str]:
+        """Map each variable that is never restored to a copy of it that is.
+
+        tf.saved_model.save writes a Keras 3 model this way. Python loads such a file, and TF Serving can't.
+        """
+        nodes, found = read_nodes(self.graph_def), {}
+        for node in nodes.values():
+            if node.op == "AssignVariableOp" and node.inputs[0].node in self._keys:
+                read = nodes.get(node.inputs[1].node)
+                if read and read.op == "ReadVariableOp" and read.inputs[0].node not in self._keys:
+                    found[read.inputs[0].node] = node.inputs[0].node
+        return found
 
     @functools.cached_property
     def _keys(self) -> dict[str, tuple[str, str]]:

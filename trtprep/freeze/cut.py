@@ -37,17 +37,17 @@ def stand_in(ref: Ref) -> Ref:
     return Ref(f"{ref.node}/.given_{ref.port}")
 
 
-def cut(nodes: Nodes, roots: Iterable[str], cuts: Collection[Ref]) -> Nodes:
+def cut(nodes: Nodes, roots: Iterable[str], cuts: Collection[Ref], absent: Collection[str] = ()) -> Nodes:
     """Return copies of the nodes that `roots` need, each reading a stand-in in place of a cut tensor.
 
     A control edge is dropped if it waits for something that needs an input which is not there,
-    such as an assert on the labels, or on the part before a cut.
+    such as an assert on the labels, or on the part before a cut. `absent` are other ops to count as not there.
     """
     fed = {stand_in(ref).node for ref in cuts}
     rewired = {name: SourceNode(name, "Placeholder") for name in fed}
     for name, node in nodes.items():
         rewired[name] = dataclasses.replace(node, inputs=[stand_in(ref) if ref in cuts else ref for ref in node.inputs])
-    unfed = [name for name, node in rewired.items() if is_feed(node) and name not in fed]
+    unfed = [name for name, node in rewired.items() if (is_feed(node) and name not in fed) or node.op in absent]
     blocked = reachable(unfed, consumers_of(rewired).__getitem__)
 
     def needs(name: str) -> list[str]:

@@ -37,9 +37,7 @@ def output_dtypes(node: SourceNode) -> list[str] | None:
     """Return the dtype of each output, or None if TensorFlow does not know the op."""
     if (definition := op_def(node.op)) is None:
         return None
-    attrs = {
-        attr.name: node.attrs[attr.name] if attr.name in node.attrs else attr.default_value for attr in definition.attr
-    }
+    attrs = {attr.name: attr.default_value for attr in definition.attr} | dict(node.attrs)
     enums = []
     for argument in definition.output_arg:
         if argument.type_list_attr:

@@ -44,6 +44,7 @@ def find_outputs(nodes: Nodes, cuts: Collection[Ref]) -> list[Ref]:
     else:
         waited_for = {name for node in ordered for name in node.controls}
         found = [node for node in candidates if not consumers[node.name] and node.name not in waited_for]
+        found = [node for node in found if not _is_loop_leftover(node, nodes, consumers)] or found
         # Otherwise the last tensor is only logged, or only waited for.
         found = found or [
             node for node in candidates if all(nodes[name].op in _PLUMBING for name in consumers[node.name])
@@ -69,6 +70,14 @@ def _is_result(node: SourceNode, nodes: Nodes) -> bool:
     ):
         return False
     return not {"string", "resource", "variant"} & set(output_dtypes(node) or ())
+
+
+def _is_loop_leftover(node: SourceNode, nodes: Nodes, consumers: dict[str, list[str]]) -> bool:
+    """Outside a function, tf.while_loop puts an Identity on all that it carries, its own counter too."""
+    loop = node.inputs[0].node if node.op == "Identity" else None
+    if loop is None or nodes[loop].op not in ("While", "StatelessWhile"):
+        return False
+    return any(nodes[name].op == "Identity" and nodes[name].inputs == [Ref(loop)] for name in consumers[loop])
 
 
 def _count_results(node: SourceNode) -> int:

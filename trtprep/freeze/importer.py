@@ -46,7 +46,8 @@ class Importer:
 
     def run(self, nodes: Nodes, results: Sequence[Ref], graph: Graph) -> list[Value]:
         for node in in_order(nodes):
-            build = Builder(graph, node.label or node.name)
+            own_name = node.origin.node if node.origin and graph.owner else node.name  # a region's path says little
+            build = Builder(graph, node.label or own_name)
             outputs = self._import(node, [self._item(ref, node.name) for ref in node.inputs], build)
             for port, item in enumerate(outputs):
                 self.items[Ref(node.name, port)] = item

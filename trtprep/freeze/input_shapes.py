@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from trtprep.errors import InputError
-from trtprep.graph.ir import Shape
+from trtprep.graph.ir import Node, Shape, Value
+from trtprep.graph.kinds import ADD, is_random, ops
 from trtprep.graph.model import Model
+from trtprep.graph.order import reachable
 from trtprep.options import DEFAULT_BATCH
 from trtprep.specs import Dimensions, Range, format_shape, input_flag
 
 _EXAMPLE_SIZE = 224
+_SCALAR_ARITHMETIC = ADD | ops("Identity Cast Sub Mul Squeeze LogicalNot")
 
 
 def combine(
@@ -41,6 +44,35 @@ def combine(
             )
         result.append(given or (None if size is None else Range.of(size)))
     return tuple(result)
+
+
+def find_scalars(model: Model) -> None:
+    """TF1 programs declare flags and dropout rates without a shape. Their use shows that they are scalars."""
+
+    def onward(value: Value) -> list[Value]:
+        return [
+            user.output for user in value.users if user.op in _SCALAR_ARITHMETIC and _others_are_scalars(user, value)
+        ]
+
+    for name, value in model.inputs.items():
+        users = (
+            [(user, each) for each in reachable([value], onward) for user in each.users] if value.shape is None else []
+        )
+        if any(
+            user.op == "If" or any(_is_noise(other) for other in user.inputs if other is not each)
+            for user, each in users
+        ):
+            value.shape, model.ranges[name] = (), ()
+
+
+def _others_are_scalars(node: Node, value: Value) -> bool:
+    return all(other is value or other.rank == 0 for other in node.inputs)
+
+
+def _is_noise(value: Value) -> bool:
+    while value.op in _SCALAR_ARITHMETIC:
+        value = value.node.inputs[0]
+    return is_random(value.op)
 
 
 def example_flag(name: str, shape: Shape) -> str:

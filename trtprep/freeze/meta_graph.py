@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import tensorflow as tf
 
 from trtprep.errors import ConversionError, InputError, listing, suggestion
 from trtprep.freeze.checkpoint import Checkpoint
 from trtprep.freeze.nodes import Ref
-from trtprep.freeze.source import Restore, Source
+from trtprep.freeze.source import Arrays, Restore, Source
+from trtprep.graph.names import Namer
 from trtprep.options import Options
+from trtprep.tfbridge.kernels import on_cpu
 
 _INIT_SIGNATURE = "__saved_model_init_op"
+_RESTORE_ORIGINALS = "restore_originals"
 
 
 def from_saved_model(saved_model: Any, prefix: Path, options: Options) -> Source:
@@ -19,7 +26,11 @@ def from_saved_model(saved_model: Any, prefix: Path, options: Options) -> Source
     source = from_meta_graph(meta_graph, prefix, "SavedModel")
     if "train" in meta_graph.meta_info_def.tags:
         source.notices.append("The graph is tagged 'train', so it may be in training mode.")
-    if signature := _choose_signature(meta_graph, options):
+    if key := _choose_signature(meta_graph, options):
+        signature = meta_graph.signature_def[key]
+        if source.restore and source.restore.op.startswith(_RESTORE_ORIGINALS):
+            # That op is ours, so let TensorFlow's other loader be the reference.
+            source.call = _loaded_in_python(prefix.parent.parent, meta_graph.meta_info_def.tags, key)
         source.inputs, source.outputs = _tensors(signature.inputs), _tensors(signature.outputs)
     elif not options.outputs and meta_graph.HasField("object_graph_def"):
         raise InputError(
@@ -33,10 +44,38 @@ def from_meta_graph(meta_graph: Any, prefix: Path, format: str) -> Source:
     source = Source(format, meta_graph.graph_def)
     saver = meta_graph.saver_def
     restore_op = Ref.parse(saver.restore_op_name).node or None
-    source.variable = Checkpoint(prefix, meta_graph.graph_def, restore_op).variable
+    checkpoint = Checkpoint(prefix, meta_graph.graph_def, restore_op)
+    source.variable = checkpoint.variable
     if restore_op:
-        source.restore = Restore(restore_op, lambda: {saver.filename_tensor_name: str(prefix)}, _init_op(meta_graph))
+        op = _restore_originals(source.graph_def, restore_op, checkpoint.copies) if checkpoint.copies else restore_op
+        source.restore = Restore(op, lambda: {saver.filename_tensor_name: str(prefix)}, _init_op(meta_graph))
     return source
+
+
+def _restore_originals(graph_def: Any, restore_op: str, copies: dict[str, str]) -> str:
+    """Add an op that restores the copies, and then assigns each to its original. Return its name."""
+    protos = {proto.name: proto for proto in graph_def.node}
+    namer, done = Namer(protos), []
+    for original, copy in copies.items():
+        attrs = {"dtype": protos[copy].attr["dtype"]}
+        read, assign = namer.claim(f"{copy}/restored"), namer.claim(f"{original}/restore")
+        graph_def.node.add(name=read, op="ReadVariableOp", input=[copy, f"^{restore_op}"], attr=attrs)
+        graph_def.node.add(name=assign, op="AssignVariableOp", input=[original, read], attr=attrs)
+        done.append(f"^{assign}")
+    return str(graph_def.node.add(name=namer.claim(_RESTORE_ORIGINALS), op="NoOp", input=done).name)
+
+
+def _loaded_in_python(folder: Path, tags: Any, key: str) -> Callable[[Arrays], Arrays]:
+    @functools.cache
+    def load() -> Any:
+        return tf.saved_model.load(str(folder), list(tags))
+
+    def call(feeds: Arrays) -> Arrays:
+        with on_cpu():
+            results = load().signatures[key](**{name: tf.constant(array) for name, array in feeds.items()})
+            return {name: tensor.numpy() for name, tensor in results.items()}
+
+    return call
 
 
 def _choose_meta_graph(meta_graphs: Any, tags: frozenset[str] | None) -> Any:
@@ -53,7 +92,7 @@ def _choose_meta_graph(meta_graphs: Any, tags: frozenset[str] | None) -> Any:
     )
 
 
-def _choose_signature(meta_graph: Any, options: Options) -> Any:
+def _choose_signature(meta_graph: Any, options: Options) -> str | None:
     keys = sorted(key for key in meta_graph.signature_def if not key.startswith("__saved_model"))
     choices = f"Choose one with --signature: {listing(keys, 20)}." if keys else "It has none: drop --signature."
     if options.signature is not None and options.signature not in keys:
@@ -64,8 +103,7 @@ def _choose_signature(meta_graph: Any, options: Options) -> Any:
         if options.outputs and all(Ref.parse(name).node in names for name in options.outputs):
             return None
         raise InputError(f"the SavedModel has {len(keys)} signatures, and none is 'serving_default'.", choices)
-    key = options.signature or ("serving_default" if "serving_default" in keys else next(iter(keys), None))
-    return meta_graph.signature_def[key] if key else None
+    return options.signature or ("serving_default" if "serving_default" in keys else next(iter(keys), None))
 
 
 def _tensors(infos: Any) -> dict[str, Ref]:

@@ -94,8 +94,8 @@ def _take_other_inputs(selection: Selection, source: Source, keep_unused: bool, 
     defaults = [ref for ref in path if nodes[ref.node].op == "PlaceholderWithDefault" and ref not in {*named, *found}]
     if not found and not selection.inputs:
         found = [ref for ref in defaults if not is_scalar_feed(nodes[ref.node])]
-    if defaults := [ref.short for ref in defaults if ref not in found]:
-        stage.record("bind_inputs", "optional inputs bound to their defaults; --input keeps one", defaults)
+    if bound := [ref.short for ref in defaults if ref not in found]:
+        stage.record("bind_inputs", "optional inputs bound to their defaults; --input keeps one", bound)
     if keep_unused and not inner_cuts:
         # Callers feed a whole signature, so the engine takes it too.
         unused = [ref for ref in declared if ref not in named and ref not in on_path]

@@ -7,7 +7,7 @@ from trtprep.freeze.cut import cut, data_path, stand_in
 from trtprep.freeze.feeds import declared_shape, is_ambiguous_scalar, is_feed, output_dtype
 from trtprep.freeze.frames import structure
 from trtprep.freeze.importer import Importer
-from trtprep.freeze.input_shapes import combine
+from trtprep.freeze.input_shapes import combine, find_scalars
 from trtprep.freeze.nodes import Ref
 from trtprep.freeze.profile import settle_profile
 from trtprep.freeze.selection import Selection
@@ -45,6 +45,7 @@ def freeze(source: Source, selection: Selection, options: Options, stage: Stage)
 
     model.graph.results = _import(source, selection, given, list(selection.outputs.values()), model.graph, stage)
     tidy(model.graph)
+    find_scalars(model)
     infer_graph(model.graph)
     settle_profile(model, defaulted, stage)
     return model

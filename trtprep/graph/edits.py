@@ -36,4 +36,11 @@ class UseStatistics:
     variance: np.ndarray
 
 
-Edit = Bypass | MakeConstant | UseStatistics
+@dataclass(frozen=True, eq=False)
+class Silence:
+    """The assert never fails."""
+
+    node: Origin
+
+
+Edit = Bypass | MakeConstant | UseStatistics | Silence

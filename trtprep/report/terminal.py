@@ -27,8 +27,9 @@ def print_report(report: Report, folder: str, console: Console) -> None:
         time = f"{stage.seconds:.1f} s" if stage.status != "skipped" else ""
         cells = [Text(printable(text)) for text in (time, stage.summary, _verdict(stage))]
         table.add_row(stage.name, Text(stage.status, _COLOURS[stage.status]), *cells)
-    console.print(table)
-    console.print()
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), end="\n\n", file=console.file)
     for line in _lines(report, folder):
         console.print(Text(printable(line)), soft_wrap=True)
 

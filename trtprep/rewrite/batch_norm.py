@@ -24,7 +24,7 @@ def fold_batch_norm(node: Node, editor: Editor) -> list[Value] | None:
     if (result := _into_weights(data, scale, shift, editor)) is None and node.op in BATCH_NORM:
         factor, offset = (editor.constant(array, data.dtype) for array in (scale, shift))
         result = editor.op("AddV2", editor.op("Mul", data, factor), offset)
-    return result and [result]
+    return [result] if result else None
 
 
 def _fused(node: Node) -> _Affine | None:

@@ -25,7 +25,7 @@ def fold_constants(node: Node, editor: Editor) -> list[Value] | None:
     if all(value.known is not None for value in node.outputs):
         return [editor.constant(value.known, name=node.name) for value in node.outputs]
     results = folded(node, MOST_GROWTH)
-    return results and [editor.constant(weights, name=node.name) for weights in results]
+    return [editor.constant(weights, name=node.name) for weights in results] if results else None
 
 
 def folded(node: Node, most_elements: int) -> list[Weights] | None:

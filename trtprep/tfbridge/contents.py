@@ -40,11 +40,11 @@ def propagate(node: Node) -> None:
     elif node.op in ("Shape", "ShapeN", "Size", "Rank"):
         for value, output in zip(node.inputs, node.outputs):
             _read_shape(node.op, value, output)
-    elif is_pure(node.op) and node.inputs and all(map(_is_small, node.outputs)):
+    elif is_pure(node.op) and node.inputs and node.outputs and all(map(_is_small, node.outputs)):
         if all(value.known is not None for value in node.inputs):
             for output, array in zip(node.outputs, _evaluate(node, [value.known for value in node.inputs])):
                 output.known = array if array.shape == output.shape else None
-        elif any(value.entries for value in node.inputs):
+        elif node.output.dtype in _INDEX_TYPES:
             _move_entries(node)
     if node.op == "Reshape":
         _solve_reshape(node)
@@ -79,7 +79,7 @@ def _read_shape(op: str, value: Value, output: Value) -> None:
 
 def _move_entries(node: Node) -> None:
     """Run an op that only moves elements on their positions, to see where each one ends up."""
-    if node.op == "Cast" and node.output.dtype in _INDEX_TYPES:
+    if node.op == "Cast":
         node.output.entries = node.inputs[0].entries
     if node.op not in MOVES_DATA:
         return

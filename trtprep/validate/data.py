@@ -18,7 +18,8 @@ _HOW_TO_SAVE = 'Write it with numpy.savez(path, **{"in/NAME": feed, "out/NAME": 
 
 def read_samples(path: Path, model: Model, bound: list[str]) -> list[Sample]:
     """Return the file's rows, split into batches that the engine takes. Feeds for `bound` inputs are ignored."""
-    feeds, expected = {}, {}
+    feeds: dict[str, np.ndarray] = {}
+    expected: dict[str, np.ndarray] = {}
     for key, array in _read_arrays(path).items():
         side, _, name = (
             key.partition("/") if key.startswith(("in/", "out/")) and key not in model.inputs else ("in", "", key)

@@ -47,6 +47,17 @@ class Oracle:
             self.reason = "" if answers else "samples can't be made for these inputs, so give some with --data"
         return self
 
+    def repeats(self) -> bool:
+        """Does the reference give the same answers again? Dropout that keeps everything does."""
+        if self.reference is None or self.answers is None:
+            return False
+        with self.reference.outputs() as run:
+            for sample in self.samples:  # a seeded op starts anew in each session, so move it on first
+                run(sample.feeds)
+            again = [run(sample.feeds) for sample in self.samples]
+        is_same = all(np.array_equal(a[name], b[name]) for a, b in zip(self.answers, again) for name in a)
+        return is_same and not self.reference.keeps_state
+
     def inner(self, names: Sequence[str]) -> dict[str, list[np.ndarray]]:
         """Return the values of tensors inside the source, for each sample."""
         if new := {name: Ref.parse(name) for name in names if name not in self._inner}:

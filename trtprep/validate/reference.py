@@ -15,7 +15,7 @@ from trtprep.freeze.nodes import Nodes, Ref, needed_by, read_nodes
 from trtprep.freeze.selection import Selection
 from trtprep.freeze.source import Arrays, Source
 from trtprep.freeze.variables import VARIABLES
-from trtprep.graph.edits import Edit
+from trtprep.graph.edits import Edit, Silence
 from trtprep.graph.model import Model
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.ops import make_node_def
@@ -44,8 +44,10 @@ class Reference:
             f"{ref.short} set to {array.tolist()}" for ref, array in self.selection.bindings.items() if not array.ndim
         ]
         subject = f"the {self.source.format}"
-        if self.edits:
-            subject = f"a twin of {subject} with {len(self.edits)} training nodes edited to inference"
+        if count := sum(not isinstance(edit, Silence) for edit in self.edits):
+            subject = f"a twin of {subject} with {count} training node{'s' * (count > 1)} edited to inference"
+        if any(isinstance(edit, Silence) for edit in self.edits):
+            bound.append("without its asserts, which the samples fail")
         return ", ".join([f"{subject}, run by TensorFlow", *bound, *self.notes])
 
     def outputs(self) -> contextlib.AbstractContextManager[Run]:
@@ -99,7 +101,9 @@ class Reference:
 
         def between(nodes: Nodes, rename: Callable[[Ref], Ref]) -> Nodes:
             cuts = set(map(rename, self.given))
-            return cut(nodes, [rename(ref).node for ref in fetches if ref not in self.given], cuts)
+            return cut(
+                nodes, [rename(ref).node for ref in fetches if ref not in self.given], cuts, absent=["SummaryWriter"]
+            )
 
         def as_written(ref: Ref) -> Ref:
             return unmoved.get(ref, ref)

@@ -70,7 +70,7 @@ def _feeds(
         shape = tuple(_size(size or Range.of(guess), axis, turn) for axis, size in enumerate(model.ranges[name]))
         if math.prod(shape) > _MOST_ELEMENTS:
             raise ConversionError(
-                f"a sample for input '{name}' would be {format_shape(shape)}, past the {_MOST_ELEMENTS:,} elements allowed.",
+                f"a sample for '{name}' would be {format_shape(shape)}, past the {_MOST_ELEMENTS:,} elements allowed.",
                 "Use a smaller shape, or add --no-validate.",
             )
         feeds[name] = _array(value, shape, turn, style, random).astype(value.dtype)

@@ -12,7 +12,7 @@ from tensorflow.core.framework import graph_pb2
 
 from trtprep.freeze.nodes import Nodes, past_identities
 from trtprep.freeze.variables import ASSIGNMENTS
-from trtprep.graph.edits import Bypass, Edit, MakeConstant
+from trtprep.graph.edits import Bypass, Edit, MakeConstant, Silence
 from trtprep.graph.weights import Weights
 from trtprep.tfbridge.ops import make_node_def
 
@@ -33,6 +33,11 @@ def edited(graph_def: Any, edits: Sequence[Edit]) -> Any:
             _replace(target, identity, function)
         elif isinstance(edit, MakeConstant):
             _replace(target, _constant(target.name, edit.value, target, function), function)
+        elif isinstance(edit, Silence):
+            name = f"{target.name}/holds"
+            if name not in by_name:
+                protos.append(_constant(name, np.array(True), target, function))
+            target.input[0] = f"{name}:output:0" if function else name
         else:
             target.attr["is_training"].b = False
             for position, array in ((3, edit.mean), (4, edit.variance)):

@@ -11,7 +11,7 @@ from trtprep.errors import ConversionError, listing
 from trtprep.freeze.nodes import Ref
 from trtprep.freeze.selection import Selection
 from trtprep.freeze.source import Source
-from trtprep.graph.edits import Edit
+from trtprep.graph.edits import Edit, Silence
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.options import Options
@@ -38,13 +38,27 @@ class Validator:
         self.tolerance = Tolerance(options.rtol, options.atol, is_half)
         bound = [Ref.parse(name).short for name in options.bindings]
         given = read_samples(options.data, frozen, bound) if options.data else []
-        self.original = self.oracle = Oracle(Reference(source, selection, frozen), given).ask(generate_for=frozen)
+        self.waived: list[Edit] = []
+        try:
+            self.original = Oracle(Reference(source, selection, frozen), given).ask(generate_for=frozen)
+        except ConversionError:
+            # The model's asserts may hold for real data only. They have no part in its answers.
+            self.waived = [Silence(node.origin) for node in frozen.graph.walk() if node.op == "Assert" and node.origin]
+            if given or not self.waived:
+                raise
+            self.original = Oracle(Reference(source, selection, frozen, self.waived), []).ask(generate_for=frozen)
+        self.oracle = self.original
 
     def check_frozen(self, model: Model, stage: Stage) -> None:
         if self.oracle.note:
             stage.notice(self.oracle.note)
-        if random := random_nodes(model):
-            reason = f"node '{random[0].name}' is random, so the answers can only be compared after the rewrites"
+        if (random := random_nodes(model)) and not self.oracle.repeats():
+            if self.options.until == "freeze":
+                raise ConversionError(
+                    f"the model gives other answers on each call: node '{random[0].name}' ({random[0].op}) is random.",
+                    "If it is dropout, --until rewrite removes it. To keep it, unchecked, add --no-validate.",
+                )
+            reason = "the source is random, so only the next stages are checked"
             stage.checks += [Check(name, "output", "unverified", reason) for name in model.outputs]
             return
         # The expected outputs may be for inference mode, which the graph is not in yet.
@@ -90,7 +104,7 @@ class Validator:
             return self.original
         if None in edits:
             return Oracle(None, self.original.samples, "the source is in training mode, and no small edit changes that")
-        twin = Reference(self.source, self.selection, self.frozen, [edit for edit in edits if edit])
+        twin = Reference(self.source, self.selection, self.frozen, [*self.waived, *filter(None, edits)])
         return Oracle(twin, self.original.samples).ask()
 
     def _check_graph(self, model: Model, oracle: Oracle, replaced: list[Value], with_expected: bool) -> list[Check]:
@@ -114,14 +128,21 @@ class Validator:
             return list(unverified.values())
         hidden = hidden_tensors(model) if oracle.answers else {}
         inner = list(dict.fromkeys([*replaced, *hidden.values()])) if oracle.answers else []
+        checks = []
         try:
             wanted = oracle.inner([str(value.source) for value in inner])
+        except RunError as error:
+            checks.append(
+                Check("inner tensors", "inner", "unverified", f"the source's inner tensors can't be read: {error}")
+            )
+            hidden, inner = {}, []
+        try:
             results = run(inner)
         except RunError as error:
             if error.lacks_kernel and oracle.answers is None:
                 return list(unverified.values())
             return [Check("the model", "output", "failed", f"does not run: {error}")]
-        checks = [
+        checks += [
             compare(Ref.parse(str(value.source)).short, "inner", wanted[str(value.source)], got, self.tolerance)
             for value, got in zip(inner, results[len(model.outputs) :])
         ]
@@ -131,8 +152,8 @@ class Validator:
                 before = wanted[str(hidden[name].source)] if name in hidden else wants
                 checks.append(self._weigh(compare(name, "output", wants, got, self.tolerance), value, wants, before))
             if name in expected:
-                pairs = [(sample.expected[name], each) for sample, each in zip(oracle.samples, got) if sample.expected]
-                checks.append(compare(name, "expected", *zip(*pairs), self.tolerance))  # type: ignore[call-arg, arg-type]
+                given = [sample.expected[name] for sample in oracle.samples if sample.expected]  # they come first
+                checks.append(compare(name, "expected", given, got[: len(given)], self.tolerance))
             elif not oracle.answers:
                 checks.append(unverified[name])
         return checks

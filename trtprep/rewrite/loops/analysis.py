@@ -27,12 +27,14 @@ def analyse(loop: Node) -> Map:
         raise NotBatchable(f"node '{effect.name}' ({effect.op}) has an effect on each iteration")
     counters = [position for position in range(len(loop.inputs)) if _is_counter(loop, position)]
     indices = [body.params[position] for position in counters]
-    writes = {}
-    for position, (param, result) in enumerate(zip(body.params, body.results)):
-        if position in counters:
-            continue
+    others = {
+        position: pair for position, pair in enumerate(zip(body.params, body.results)) if position not in counters
+    }
+    for param, result in others.values():
         if result.op != "TensorListSetItem" or result.node.inputs[0] is not param:
             raise NotBatchable(f"it carries '{result.name}' from one iteration to the next")
+    writes = {}
+    for position, (param, result) in others.items():
         if result.node.inputs[1] not in indices:
             raise NotBatchable(f"node '{result.name}' does not write at the loop's counter")
         if len(param.uses) > 1 or len(result.uses) > 1 or loop.regions["cond"].params[position].uses:

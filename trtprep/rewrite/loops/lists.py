@@ -19,6 +19,28 @@ def count_of(value: Value) -> Count:
     return value if entry is None else entry
 
 
+def length_of(items: Value) -> Count | None:
+    """Return a list's length, following it back through writes and loops that keep that length."""
+    while True:
+        if items.op == "While":
+            body = items.node.regions["body"]
+            if _before_writes(body.results[items.index]) is not body.params[items.index]:
+                return None
+            items = items.node.inputs[items.index]
+        elif (before := _before_writes(items)) is not items:
+            items = before
+        elif items.op == "TensorListFromTensor":
+            return size_of(items.node.inputs[0], 0)
+        else:
+            return count_of(items.node.inputs[1]) if items.op == "TensorListReserve" else None
+
+
+def _before_writes(items: Value) -> Value:
+    while items.op == "TensorListSetItem" and not items.node.attrs["resize_if_index_out_of_bounds"]:
+        items = items.node.inputs[0]
+    return items
+
+
 @rewrite("tensor lists simplified", _LIST_OPS)
 def simplify_lists(node: Node, editor: Editor) -> Value | None:
     """Scatter(new list, x, range(n))  becomes  FromTensor(x), and Stack(FromTensor(x))  becomes  x."""
@@ -33,14 +55,14 @@ def simplify_lists(node: Node, editor: Editor) -> Value | None:
         return None if is_longer else editor.op("TensorListFromTensor", node.inputs[1], -1)
     if node.op == "TensorListGather" and (count := _range_length(node.inputs[1])) is not None:
         is_length = isinstance(count, Value) and count.op == "TensorListLength" and count.node.inputs[0] is items
-        if is_length or (items.shape and count == items.shape[0]):
+        if is_length or count == length_of(items):
             return editor.op("TensorListStack", items, node.inputs[2], element_dtype=node.attrs["element_dtype"])
     if items.op != "TensorListFromTensor":
         return None
     stacked = items.node.inputs[0]
     if node.op == "TensorListLength":
         return editor.op("Squeeze", editor.sizes(stacked, 0, 1))
-    if node.op == "TensorListStack" or (node.op == "TensorListGather" and count == size_of(stacked, 0)):
+    if node.op == "TensorListStack":
         return stacked
     # Inside a loop, a read of the list is what shows that the loop walks over the tensor.
     is_in_loop = any(graph.owner and graph.owner.op == "While" for graph in node.graph.enclosing())
