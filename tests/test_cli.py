@@ -85,7 +85,8 @@ BAD_FILES = {
     "cycle": (lambda path: edited(lambda nodes: nodes["Relu"].input.__setitem__(0, "features")), 2, "cycle"),
     "lost node": (lambda path: edited(lambda nodes: nodes["Relu"].input.__setitem__(0, "gone")), 2, "'gone'"),
     "custom op": (lambda path: edited(lambda nodes: setattr(nodes["Relu"], "op", "Warp")), 1, "op Warp"),
-    "lost attribute": (lambda path: edited(lambda nodes: nodes["Conv2D"].attr.pop("strides")), 1, "'Conv2D'"),
+    "lost attribute": (lambda path: edited(lambda nodes: nodes["Conv2D"].attr.pop("strides")), 2, "'strides'"),
+    "lost input": (lambda path: edited(lambda nodes: nodes["Conv2D"].input.pop()), 2, "has 1 inputs"),
     "open sizes": (lambda path: cnn(None).SerializeToString(), 2, "--input images=-1x224x224x3"),
 }
 

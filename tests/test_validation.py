@@ -114,6 +114,35 @@ def test_saturated_softmax_is_checked_through_its_logits(bench):
     assert [check.kind for check in report.stage("export").checks] == ["structure", "inner", "output"]
 
 
+def amplifier(x):
+    """Each step doubles any error, so that rounding ends up near 1e-3."""
+    x = tf.tanh(x)
+    for _ in range(9):
+        x = 1 - 2 * x * x
+    return x
+
+
+def test_error_within_the_models_own_rounding_is_unverified_and_a_larger_one_fails(bench, monkeypatch):
+    def scaled_by(factor):
+        def scale(node, editor):
+            return (
+                None
+                if node.output.users[0].op == "Mul" and len(node.output.users) == 1
+                else editor.op("Mul", *editor.like(node, node.inputs), factor)
+            )
+
+        return rewrite("planted", ("Tanh",))(scale)
+
+    with monkeypatch.context() as patch:
+        plant(patch, scaled_by(1 - 2e-7))
+        report = bench.rewritten(amplifier, x=batch_of(100)).report
+    assert report.status == "unverified"
+    assert "last bits" in report.stage("rewrite").checks[-1].detail
+    plant(monkeypatch, scaled_by(1 - 1e-4))
+    with pytest.raises(trtprep.ConversionError, match="changed the answers"):
+        bench.rewritten(amplifier, x=batch_of(100))
+
+
 def test_indices_are_valid_and_varied(bench):
     result = bench.exported(
         lambda ids: tf.gather(weights(3, 4), tf.reshape(ids, [-1])), ids=batch_of(20, dtype="int64")

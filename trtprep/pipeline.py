@@ -140,7 +140,8 @@ class Conversion:
                 stage.seconds = round(time.monotonic() - start, 3)
         if not self.options.validate and stage.name != "build":
             stage.checks.append(Check("answers", "output", "unverified", "not checked (--no-validate)"))
-        stage.status = "unverified" if any(check.status == "unverified" for check in stage.checks) else "passed"
+        is_open = any(check.status == "unverified" and check.kind != "inner" for check in stage.checks)
+        stage.status = "unverified" if is_open else "passed"
 
     def _load_stages(self) -> Stages:
         self._progress("loading TensorFlow")

@@ -12,11 +12,11 @@ import tensorflow as tf
 from trtprep import bundle as files
 from trtprep.bundle import Bundle
 from trtprep.export.stage import Export
+from trtprep.freeze.edge_types import refuse_strings
 from trtprep.freeze.input_shapes import require_sizes
 from trtprep.freeze.load import load_source
 from trtprep.freeze.selection import select
 from trtprep.freeze.stage import freeze
-from trtprep.freeze.strings import refuse_strings
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy

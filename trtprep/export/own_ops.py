@@ -17,6 +17,7 @@ from trtprep.export.slices import map_reverse, map_strided_slice
 from trtprep.export.tensors import OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import Unsupported
 from trtprep.graph.ir import Node
+from trtprep.graph.kinds import BATCH_NORM
 
 Mapping = Callable[[Node, Sequence[Tensor], OnnxBuilder], Tensor | None]
 
@@ -103,5 +104,6 @@ OWN_MAPPINGS: dict[str, Mapping] = {
     "StridedSlice": map_strided_slice,
     "ReverseV2": map_reverse,
     **dict.fromkeys(BY_MATRIX, _refuse("this method needs fixed image sizes; set them with --input")),
+    **dict.fromkeys(BATCH_NORM, _refuse("the model reads its batch statistics")),
     "CropAndResize": _refuse("tf2onnx's form of it gives wrong values"),
 }

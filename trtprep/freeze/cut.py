@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterable
 
+from trtprep.freeze.definitions import check_node
 from trtprep.freeze.feeds import is_feed
-from trtprep.freeze.nodes import SWITCH, Nodes, Ref, SourceNode, consumers_of, missing
+from trtprep.freeze.nodes import SWITCH, Nodes, Ref, SourceNode, consumers_of
 from trtprep.graph.order import reachable
 
 
@@ -24,9 +25,7 @@ def data_path(nodes: Nodes, outputs: Iterable[Ref], cuts: Collection[Ref]) -> li
         node = nodes[ref.node]
         if ref in cuts or is_feed(node):
             return []
-        for needed in node.inputs:
-            if needed.node not in nodes:
-                raise missing(needed.node, node.name)
+        check_node(node, nodes)
         return [*node.inputs, *(Ref(name) for name in node.controls if _is_pivot(name, nodes))]
 
     return list(reachable(outputs, producers))
@@ -52,9 +51,7 @@ def cut(nodes: Nodes, roots: Iterable[str], cuts: Collection[Ref], absent: Colle
 
     def needs(name: str) -> list[str]:
         node = rewired[name]
-        for needed in node.needs():
-            if needed not in rewired:
-                raise missing(needed, name)
+        check_node(node, rewired)
         node.controls = [control for control in node.controls if control not in blocked]
         return node.needs()
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from trtprep.errors import InputError
-from trtprep.freeze.feeds import is_feed, is_scalar_feed, output_dtypes
+from trtprep.freeze.definitions import check_node, output_dtypes
+from trtprep.freeze.feeds import is_feed, is_scalar_feed
 from trtprep.freeze.nodes import (
     ENTER,
     EXIT,
@@ -17,7 +18,6 @@ from trtprep.freeze.nodes import (
     SourceNode,
     consumers_of,
     in_order,
-    missing,
 )
 from trtprep.freeze.variables import VARIABLES, is_optimizer_step, is_write
 from trtprep.graph.kinds import BATCH_NORM, DEBUG_EFFECTS
@@ -30,9 +30,7 @@ _SHAPE_QUERIES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 def find_outputs(nodes: Nodes, cuts: Collection[Ref]) -> list[Ref]:
     """Return the results that nothing else uses; in a training graph, the model's predictions."""
     for node in nodes.values():  # a lost node would make what fed it look like an output
-        for name in node.needs():
-            if name not in nodes:
-                raise missing(name, node.name)
+        check_node(node, nodes)
     ordered = in_order(nodes)
     consumers = consumers_of(nodes)
     starts = [ref.node for ref in cuts] + [node.name for node in ordered if is_feed(node)]

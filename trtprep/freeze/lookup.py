@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from trtprep.errors import InputError, listing, suggestion
-from trtprep.freeze.feeds import output_dtypes
+from trtprep.freeze.definitions import output_dtypes
 from trtprep.freeze.nodes import Nodes, Ref
 
 

@@ -15,7 +15,7 @@ MERGE = ("Merge", "RefMerge")
 ENTER = ("Enter", "RefEnter")
 EXIT = ("Exit", "RefExit")
 NEXT_ITERATION = ("NextIteration", "RefNextIteration")
-_REPAIR = "The file is damaged or was edited by hand: export the model again."
+REPAIR = "The file is damaged or was edited by hand: export the model again."
 
 
 class Ref(NamedTuple):
@@ -84,7 +84,7 @@ def read_nodes(graph_def: Any) -> Nodes:
     nodes: Nodes = {}
     for proto in graph_def.node:
         if proto.name in nodes:
-            raise InputError(f"two nodes are called '{proto.name}'.", _REPAIR)
+            raise InputError(f"two nodes are called '{proto.name}'.", REPAIR)
         inputs = [Ref.parse(text) for text in proto.input if not text.startswith("^")]
         controls = [text[1:] for text in proto.input if text.startswith("^")]
         nodes[proto.name] = SourceNode(proto.name, proto.op, inputs, controls, proto.attr, Origin(None, proto.name))
@@ -106,7 +106,7 @@ def in_order(nodes: Nodes) -> list[SourceNode]:
     try:
         return [nodes[name] for name in postorder(nodes, before)]
     except CycleError as error:
-        raise InputError(f"the graph has a cycle: node '{error.member}' depends on its own result.", _REPAIR) from None
+        raise InputError(f"the graph has a cycle: node '{error.member}' depends on its own result.", REPAIR) from None
 
 
 def consumers_of(nodes: Nodes) -> dict[str, list[str]]:
@@ -119,7 +119,7 @@ def consumers_of(nodes: Nodes) -> dict[str, list[str]]:
 
 
 def missing(name: str, user: str) -> InputError:
-    return InputError(f"node '{user}' reads '{name}', which is not in the graph.", _REPAIR)
+    return InputError(f"node '{user}' reads '{name}', which is not in the graph.", REPAIR)
 
 
 def past_identities(ref: Ref, nodes: Nodes) -> Ref:

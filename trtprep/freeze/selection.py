@@ -10,7 +10,8 @@ import numpy as np
 from trtprep.errors import ConversionError, InputError, listing
 from trtprep.freeze.calls import Library
 from trtprep.freeze.cut import data_path
-from trtprep.freeze.feeds import declared_shape, is_feed, is_scalar_feed, output_dtype
+from trtprep.freeze.definitions import output_dtype
+from trtprep.freeze.feeds import declared_shape, is_feed, is_scalar_feed
 from trtprep.freeze.find_outputs import find_outputs
 from trtprep.freeze.lookup import find_tensor
 from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, read_nodes

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from trtprep.errors import TrtprepError
 from trtprep.freeze.cut import cut, data_path, stand_in
-from trtprep.freeze.feeds import declared_shape, is_ambiguous_scalar, is_feed, output_dtype
+from trtprep.freeze.definitions import output_dtype
+from trtprep.freeze.edge_types import refuse_lists
+from trtprep.freeze.feeds import declared_shape, is_ambiguous_scalar, is_feed
 from trtprep.freeze.frames import structure
 from trtprep.freeze.importer import Importer
 from trtprep.freeze.input_shapes import combine, find_scalars
@@ -45,6 +47,7 @@ def freeze(source: Source, selection: Selection, options: Options, stage: Stage)
 
     model.graph.results = _import(source, selection, given, list(selection.outputs.values()), model.graph, stage)
     tidy(model.graph)
+    refuse_lists(model)
     find_scalars(model)
     infer_graph(model.graph)
     settle_profile(model, defaulted, stage)

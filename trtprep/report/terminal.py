@@ -37,12 +37,15 @@ def print_report(report: Report, folder: str, console: Console) -> None:
 def _verdict(stage: Stage) -> str:
     if stage.status in ("failed", "skipped"):
         return ""
-    if unverified := [check for check in stage.checks if check.status == "unverified"]:
-        return unverified[0].detail
+    if stage.status == "unverified":
+        return next(check.detail for check in reversed(stage.checks) if check.status == "unverified")
     outputs = [check for check in stage.checks if check.kind in ("output", "expected")]
-    inner = sum(check.kind == "inner" for check in stage.checks)
-    error = max(check.max_error or 0 for check in outputs)
-    return f"max error {error:.2g}" + (f", {inner} inner tensor{'s' * (inner > 1)}" if inner else "")
+    inner = [check.status == "passed" for check in stage.checks if check.kind == "inner"]
+    verdict = f"max error {max(check.max_error or 0 for check in outputs):.2g}"
+    if inner:
+        count = len(inner) if all(inner) else f"{sum(inner)} of {len(inner)}"
+        verdict += f", {count} inner tensor{'s' * (len(inner) > 1)}"
+    return verdict
 
 
 def _lines(report: Report, folder: str) -> Iterator[str]:

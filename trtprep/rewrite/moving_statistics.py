@@ -51,7 +51,7 @@ def _switch_fused(node: Node, averaged: dict[Value, Weights], editor: Editor) ->
     editor.change_meaning(_SUMMARY, node.origin and UseStatistics(node.origin, mean.load(), variance.load()))
     statistics = [editor.constant(mean), editor.constant(variance)]
     outputs = editor.like(node, [*node.inputs[:3], *statistics], is_training=False, exponential_avg_factor=1.0)
-    return [outputs[0], *statistics, *outputs[3:]]
+    return [outputs[0], *statistics]
 
 
 def _moving_averages(model: Model) -> dict[Value, Weights]:

@@ -35,6 +35,7 @@ def is_pure(op: str) -> bool:
     return definition is not None and not definition.is_stateful and not special
 
 
+@functools.cache
 def dtype_name(enum: int) -> str:
     return str(tf.as_dtype(enum).base_dtype.name)
 

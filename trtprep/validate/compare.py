@@ -14,6 +14,9 @@ from trtprep.specs import format_shape
 _SHARE = 1e-4
 _SHARE_IN_16_BITS = 1e-2
 _FLOOR = 1e-6
+# A model rounds at every layer, and a nudge only at its inputs.
+_NOISE_FACTOR = 4
+_MOST_NOISE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,19 @@ def compare(name: str, kind: Any, wants: Sequence[Any], gots: Sequence[Any], tol
             )
             return Check(name, kind, "failed", detail, worst)
     return Check(name, kind, "passed", max_error=worst)
+
+
+def is_lost_in_noise(wants: Sequence[Any], gots: Sequence[Any], nudged: Sequence[Any], tolerance: Tolerance) -> bool:
+    """Is each failing sample's error small, and of the size by which rounding its inputs moves the reference?"""
+    for want, got, moved in zip(wants, gots, nudged, strict=True):
+        if compare("", "output", [want], [got], tolerance).status == "passed":
+            continue
+        if want.dtype.kind != "f" or not want.shape == got.shape == moved.shape:
+            return False
+        noise = _NOISE_FACTOR * np.abs(want - moved).max()
+        if not np.abs(want - got).max() <= min(noise, _MOST_NOISE * np.abs(want).max()):
+            return False
+    return True
 
 
 def proves_nothing(wants: Sequence[Any], tolerance: Tolerance) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,6 +58,22 @@ class Oracle:
             again = [run(sample.feeds) for sample in self.samples]
         is_same = all(np.array_equal(a[name], b[name]) for a, b in zip(self.answers, again) for name in a)
         return is_same and not self.reference.keeps_state
+
+    @functools.cached_property
+    def nudged(self) -> Oracle:
+        """Return the oracle for these samples with every float moved in its last bits."""
+        random = np.random.default_rng(0)
+
+        def nudge(array: np.ndarray) -> np.ndarray:
+            if array.dtype.kind != "f":
+                return array
+            return np.asarray(array + np.spacing(array) * random.choice([-16, 16], array.shape), array.dtype)
+
+        samples = [Sample({name: nudge(array) for name, array in each.feeds.items()}, {}) for each in self.samples]
+        return Oracle(self.reference, samples).ask()
+
+    def output(self, name: str) -> list[np.ndarray]:
+        return [np.asarray(answer[name]) for answer in self.answers or ()]
 
     def inner(self, names: Sequence[str]) -> dict[str, list[np.ndarray]]:
         """Return the values of tensors inside the source, for each sample."""

@@ -28,7 +28,9 @@ def hidden_tensors(model: Model) -> dict[str, Value]:
 
 def replaced_tensors(model: Model) -> tuple[list[Value], int]:
     """Return the tensors that rewrites put in place of others, evenly thinned if they are large, and their number."""
-    values = [v for node in model.graph.members for v in node.outputs if v.is_replacement and _is_comparable(v)]
+    values = [
+        v for node in model.graph.members for v in node.outputs if v.is_replacement and v.uses and _is_comparable(v)
+    ]
     total = sum(math.prod(size or 1 for size in value.shape or ()) for value in values)
     step = max(1, math.ceil(total / _MOST_ELEMENTS))
     return values[::-step][::-1], len(values)

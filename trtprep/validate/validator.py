@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,11 @@ from trtprep.report.model import Check, Stage
 from trtprep.rewrite.driver import Editor
 from trtprep.rewrite.randomness import random_nodes
 from trtprep.rewrite.stage import rewrite_steps
-from trtprep.tfbridge.kernels import RunError
-from trtprep.validate.compare import Tolerance, compare, proves_nothing
+from trtprep.validate.checker import WHOLE_MODEL, Checker
+from trtprep.validate.compare import Tolerance
 from trtprep.validate.data import read_samples
 from trtprep.validate.oracle import Oracle
-from trtprep.validate.probes import depends_on_data, hidden_tensors, replaced_tensors
+from trtprep.validate.probes import replaced_tensors
 from trtprep.validate.reference import Reference
 from trtprep.validate.runners import Results, run_graph, run_onnx
 
@@ -87,7 +87,9 @@ class Validator:
                 run_onnx(with_hidden[0], model, self.oracle.samples, with_hidden[1]) if with_hidden and inner else []
             )
 
-        self._conclude(stage, self._check(model, self.oracle, run, [], with_expected=True), "the ONNX model")
+        self._conclude(
+            stage, Checker(self.oracle, self.tolerance).check(model, run, [], with_expected=True), "the ONNX model"
+        )
 
     def golden(self, model: Model) -> dict[str, np.ndarray]:
         """Return one sample and the reference's outputs for it, keyed as --data takes them."""
@@ -111,66 +113,7 @@ class Validator:
         def run(inner: Sequence[Value]) -> Results:
             return run_graph(model, oracle.samples, [*model.graph.results, *inner])
 
-        return self._check(model, oracle, run, replaced, with_expected)
-
-    def _check(
-        self,
-        model: Model,
-        oracle: Oracle,
-        run: Callable[[Sequence[Value]], Results],
-        replaced: list[Value],
-        with_expected: bool,
-    ) -> list[Check]:
-        """Return the checks of inner tensors, in running order, and then those of the outputs."""
-        expected = {name for sample in oracle.samples for name in sample.expected} if with_expected else set()
-        unverified = {name: Check(name, "output", "unverified", oracle.reason) for name in model.outputs}
-        if oracle.answers is None and not expected:
-            return list(unverified.values())
-        hidden = hidden_tensors(model) if oracle.answers else {}
-        inner = list(dict.fromkeys([*replaced, *hidden.values()])) if oracle.answers else []
-        checks = []
-        try:
-            wanted = oracle.inner([str(value.source) for value in inner])
-        except RunError as error:
-            checks.append(
-                Check("inner tensors", "inner", "unverified", f"the source's inner tensors can't be read: {error}")
-            )
-            hidden, inner = {}, []
-        try:
-            results = run(inner)
-        except RunError as error:
-            if error.lacks_kernel and oracle.answers is None:
-                return list(unverified.values())
-            return [Check("the model", "output", "failed", f"does not run: {error}")]
-        checks += [
-            compare(Ref.parse(str(value.source)).short, "inner", wanted[str(value.source)], got, self.tolerance)
-            for value, got in zip(inner, results[len(model.outputs) :])
-        ]
-        for (name, value), got in zip(model.outputs.items(), results):
-            if oracle.answers:
-                wants = [answer[name] for answer in oracle.answers]
-                before = wanted[str(hidden[name].source)] if name in hidden else wants
-                checks.append(self._weigh(compare(name, "output", wants, got, self.tolerance), value, wants, before))
-            if name in expected:
-                given = [sample.expected[name] for sample in oracle.samples if sample.expected]  # they come first
-                checks.append(compare(name, "expected", given, got[: len(given)], self.tolerance))
-            elif not oracle.answers:
-                checks.append(unverified[name])
-        return checks
-
-    def _weigh(self, check: Check, output: Value, wants: list[np.ndarray], before_squashing: list[np.ndarray]) -> Check:
-        reason = proves_nothing(wants, self.tolerance)
-        if (
-            check.status == "passed"
-            and reason
-            and proves_nothing(before_squashing, self.tolerance)
-            and depends_on_data(output)
-        ):
-            check.status, check.detail = (
-                "unverified",
-                f"'{check.name}' {reason}, which proves nothing; give real inputs with --data",
-            )
-        return check
+        return Checker(oracle, self.tolerance).check(model, run, replaced, with_expected)
 
     def _conclude(self, stage: Stage, checks: list[Check], subject: str) -> None:
         stage.checks += [check for check in checks if check not in stage.checks]
@@ -188,7 +131,7 @@ class Validator:
         first = next((check for check in failed if check.kind == "output"), failed[0])
         others = [check.name for check in failed if check is not first and check.kind == "output"]
         also = f" So do {listing(others)}." if others else ""
-        name = first.name if first.name == "the model" else f"'{first.name}'"
+        name = first.name if first.name == WHOLE_MODEL else f"'{first.name}'"
         raise ConversionError(f"{subject} gives other answers than the source: {name} {first.detail}.{also}", _ROUNDING)
 
     def _blame(self, before: Model) -> None:

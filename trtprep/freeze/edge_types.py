@@ -1,16 +1,22 @@
-"""Refuse string inputs and outputs, with the cut that leaves them out."""
+"""Refuse inputs and outputs that an engine can't have. For strings, give the cut that leaves them out."""
 
 from __future__ import annotations
 
 import shlex
 
-from trtprep.errors import ConversionError, listing
+from trtprep.errors import ConversionError, InputError, listing
 from trtprep.freeze.input_shapes import example_flag
 from trtprep.freeze.lookup import shortest_name
 from trtprep.freeze.nodes import Nodes, Ref
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import ancestors, operands, reachable
+
+
+def refuse_lists(model: Model) -> None:
+    for name, value in (*model.inputs.items(), *model.outputs.items()):
+        if value.dtype in ("variant", "resource"):
+            raise InputError(f"'{name}' is a handle to a list or a resource, not a tensor.", "Choose another tensor.")
 
 
 def refuse_strings(model: Model, nodes: Nodes) -> None:

@@ -1,0 +1,95 @@
+"""Compare what one stage made with the oracle, tensor by tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from trtprep.freeze.nodes import Ref
+from trtprep.graph.ir import Value
+from trtprep.graph.model import Model
+from trtprep.report.model import Check
+from trtprep.tfbridge.kernels import RunError
+from trtprep.validate.compare import Tolerance, compare, is_lost_in_noise, proves_nothing
+from trtprep.validate.oracle import Oracle
+from trtprep.validate.probes import depends_on_data, hidden_tensors
+from trtprep.validate.runners import Results
+
+WHOLE_MODEL = "the model"
+Series = list[np.ndarray]  # one tensor, on each sample
+
+
+class Checker:
+    def __init__(self, oracle: Oracle, tolerance: Tolerance) -> None:
+        self.oracle, self.tolerance = oracle, tolerance
+
+    def check(
+        self, model: Model, run: Callable[[Sequence[Value]], Results], replaced: Sequence[Value], with_expected: bool
+    ) -> list[Check]:
+        """Return the checks of inner tensors, in running order, and then those of the outputs.
+
+        `run` returns the model's outputs, followed by the inner tensors that it is given.
+        """
+        oracle, checks = self.oracle, []
+        expected = [sample.expected for sample in oracle.samples if sample.expected and with_expected]
+        unverified = {name: Check(name, "output", "unverified", oracle.reason) for name in model.outputs}
+        if oracle.answers is None and not expected:
+            return list(unverified.values())
+        hidden = hidden_tensors(model) if oracle.answers else {}
+        inner = list(dict.fromkeys([*replaced, *hidden.values()])) if oracle.answers else []
+        sources = [str(value.source) for value in inner]
+        try:
+            wanted = oracle.inner(sources)
+        except RunError as error:
+            checks.append(Check("inner tensors", "inner", "unverified", f"they can't be read in the source: {error}"))
+            hidden, inner, wanted = {}, [], {}
+        try:
+            results = run(inner)
+        except RunError as error:
+            if error.lacks_kernel and oracle.answers is None:
+                return list(unverified.values())
+            return [Check(WHOLE_MODEL, "output", "failed", f"does not run: {error}")]
+
+        for source, got in zip(sources, results[len(model.outputs) :]):
+            check = compare(Ref.parse(source).short, "inner", wanted[source], got, self.tolerance)
+            if self._may_be_noise(check):
+                self._weigh_noise(check, wanted[source], got, oracle.nudged.inner(sources)[source])
+            checks.append(check)
+            if check.status == "unverified":  # then it can't vouch for an output either
+                hidden = {name: value for name, value in hidden.items() if value.source != source}
+        for (name, value), got in zip(model.outputs.items(), results):
+            if oracle.answers:
+                checks.append(
+                    self._output(name, value, got, wanted[str(hidden[name].source)] if name in hidden else None)
+                )
+            if expected and name in expected[0]:  # the user's samples come first
+                given = [each[name] for each in expected]
+                checks.append(compare(name, "expected", given, got[: len(given)], self.tolerance))
+            elif not oracle.answers:
+                checks.append(unverified[name])
+        return checks
+
+    def _output(self, name: str, value: Value, got: Series, before_squashing: Series | None) -> Check:
+        wants = self.oracle.output(name)
+        check = compare(name, "output", wants, got, self.tolerance)
+        if self._may_be_noise(check):
+            self._weigh_noise(check, wants, got, self.oracle.nudged.output(name))
+        reason = check.status == "passed" and proves_nothing(wants, self.tolerance)
+        if reason and proves_nothing(before_squashing or wants, self.tolerance) and depends_on_data(value):
+            check.status = "unverified"
+            check.detail = f"'{name}' {reason}, which proves nothing; give real inputs with --data"
+        return check
+
+    def _may_be_noise(self, check: Check) -> bool:
+        is_default = self.tolerance.rtol is None and self.tolerance.atol is None
+        return check.status == "failed" and check.max_error is not None and is_default
+
+    def _weigh_noise(self, check: Check, wants: Series, gots: Series, nudged: Series) -> None:
+        """A deep model can blow rounding up past the tolerance. Then the samples neither convict nor clear it."""
+        if is_lost_in_noise(wants, gots, nudged, self.tolerance):
+            check.status = "unverified"
+            check.detail = (
+                f"'{check.name}' is off by {check.max_error:.2g}, but the source moves as much "
+                "when its inputs change in their last bits; give real inputs with --data"
+            )
