@@ -1,0 +1,51 @@
+"""Write docs/rewrites.md from the rewrites' docstrings. A test checks that the page is up to date."""
+
+import inspect
+from pathlib import Path
+
+from trtprep.export.stage import LOWERINGS
+from trtprep.rewrite.loops.rules import RULES
+from trtprep.rewrite.loops.shape_rules import SHAPE_QUERIES
+from trtprep.rewrite.stage import GROUPS
+
+PAGE = Path(__file__).parents[1] / "docs" / "rewrites.md"
+
+
+def entries(steps: list) -> str:
+    sections = []
+    for step in dict.fromkeys(steps):
+        drawing, _, rest = inspect.getdoc(step.function).partition("\n\n")
+        sections.append(f"### {step.name}\n\n```text\n{drawing}\n```\n\n{rest}".strip())
+    return "\n\n".join(sections)
+
+
+def page() -> str:
+    return f"""# Rewrites
+
+`python scripts/rewrites_page.py` writes this page from the docstrings.
+
+Rewrites match structure, never names. `report.json` lists the nodes that each one changed, and
+`--skip NAME` leaves one out. Nodes that nothing needs are pruned after each, and recorded as `prune_dead_nodes`.
+
+## The rewrite stage
+
+In the order in which they first run.
+
+{entries([step for group in GROUPS for step in group])}
+
+## Ops that a map's body may hold
+
+Any pure op whose inputs are the same on every iteration, and these:
+
+{", ".join(sorted([*RULES, *SHAPE_QUERIES]))}.
+
+## Lowerings in the export stage
+
+These change only what goes into the ONNX file, and can't be skipped.
+
+{entries(LOWERINGS)}
+"""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
