@@ -116,8 +116,8 @@ def test_saturated_softmax_is_checked_through_its_logits(bench):
 
 def amplifier(x):
     """Each step doubles any error, so that rounding ends up near 1e-3."""
-    x = tf.tanh(x)
-    for _ in range(9):
+    x = x / 16
+    for _ in range(14):
         x = 1 - 2 * x * x
     return x
 
@@ -131,7 +131,7 @@ def test_error_within_the_models_own_rounding_is_unverified_and_a_larger_one_fai
                 else editor.op("Mul", *editor.like(node, node.inputs), factor)
             )
 
-        return rewrite("planted", ("Tanh",))(scale)
+        return rewrite("planted", ("RealDiv",))(scale)
 
     with monkeypatch.context() as patch:
         plant(patch, scaled_by(1 - 2e-7))

@@ -54,7 +54,7 @@ class Editor(Builder):
         self.edits += edits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rewrite:
     name: str
     summary: str
