@@ -3,7 +3,8 @@
 import inspect
 from pathlib import Path
 
-from trtprep.export.stage import LOWERINGS
+from trtprep.export.stage import LOOP_LOWERINGS, LOWERINGS
+from trtprep.rewrite import switches
 from trtprep.rewrite.loops.rules import RULES
 from trtprep.rewrite.loops.shape_rules import SHAPE_QUERIES
 from trtprep.rewrite.stage import GROUPS
@@ -11,12 +12,13 @@ from trtprep.rewrite.stage import GROUPS
 PAGE = Path(__file__).parents[1] / "docs" / "rewrites.md"
 
 
+def entry(name: str, function: object) -> str:
+    drawing, _, rest = inspect.getdoc(function).partition("\n\n")
+    return f"### {name}\n\n```text\n{drawing}\n```\n\n{rest}".strip()
+
+
 def entries(steps: list) -> str:
-    sections = []
-    for step in dict.fromkeys(steps):
-        drawing, _, rest = inspect.getdoc(step.function).partition("\n\n")
-        sections.append(f"### {step.name}\n\n```text\n{drawing}\n```\n\n{rest}".strip())
-    return "\n\n".join(sections)
+    return "\n\n".join(entry(step.name, step.function) for step in dict.fromkeys(steps))
 
 
 def page() -> str:
@@ -27,6 +29,12 @@ def page() -> str:
 Rewrites match structure, never names. `report.json` lists the nodes that each one changed, and
 `--skip NAME` leaves one out. Nodes that nothing needs are pruned after each, and recorded as `prune_dead_nodes`.
 
+## While freezing
+
+This comes first, so that the reference can be the user's model with the same value bound.
+
+{entry(switches.NAME, switches.find_training_switches)}
+
 ## The rewrite stage
 
 In the order in which they first run.
@@ -35,7 +43,7 @@ In the order in which they first run.
 
 ## Ops that a map's body may hold
 
-Any pure op whose inputs are the same on every iteration, and these:
+Any pure op whose inputs are the same on every iteration, a pure `If`, another map, the colour ops, and these:
 
 {", ".join(sorted([*RULES, *SHAPE_QUERIES]))}.
 
@@ -43,7 +51,7 @@ Any pure op whose inputs are the same on every iteration, and these:
 
 These change only what goes into the ONNX file, and can't be skipped.
 
-{entries(LOWERINGS)}
+{entries([*LOOP_LOWERINGS, *LOWERINGS])}
 """
 
 

@@ -118,7 +118,7 @@ class Result:
 
     def run(self, feeds):
         if (self.folder / "constants.npz").exists():
-            feeds = feeds | dict(np.load(self.folder / "constants.npz"))
+            feeds = dict(np.load(self.folder / "constants.npz")) | feeds
         if not (self.folder / "model.onnx").exists():
             return run_graph_def(self.graph_def, feeds, self.outputs)
         options = onnxruntime.SessionOptions()

@@ -248,7 +248,7 @@ def test_the_cut_printed_for_a_string_input_works(bench):
             return small_cnn(tf.identity(tf.map_fn(decode, jpegs, fn_output_signature=tf.float32), "decoded"))
 
     path = bench.saved_model(serve, jpegs=batch_of(dtype="string"))
-    with pytest.raises(trtprep.ConversionError, match=r"--input decoded=-1x6x6x3$"):
+    with pytest.raises(trtprep.ConversionError, match=r"(?s)DecodeJpeg.*--input decoded=-1x6x6x3$"):
         bench.convert(path)
     result = bench.convert(path, specs={"decoded": batch_of(6, 6, 3)}, input="decoded=-1x6x6x3")
     assert result.report.status == "passed"

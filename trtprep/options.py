@@ -16,6 +16,7 @@ from trtprep.targets import TARGETS, Target
 
 STAGES = ("freeze", "rewrite", "export", "build")
 ADDN_MODES = ("auto", "placeholder", "broadcast")
+STATE_MODES = ("saved", "io")
 PRECISIONS = ("fp32",)
 DEFAULT_BATCH = Range(1, 1, 8)
 
@@ -31,6 +32,7 @@ class Options:
     bindings: dict[str, Any]
     batch: Range | None
     addn: str
+    state: str
     target: Target
     precision: str
     data: Path | None
@@ -62,6 +64,7 @@ def _parse(
     set: Names | Mapping[str, Any] = (),
     batch: int | str | None = None,
     addn: str = "auto",
+    state: str = "saved",
     target: str = "auto",
     precision: str = "fp32",
     data: str | os.PathLike[str] | None = None,
@@ -90,6 +93,7 @@ def _parse(
         bindings=_once_each("--set", bindings),
         batch=None if batch is None else parse_range(str(batch)),
         addn=_one_of("--addn", addn, ADDN_MODES),
+        state=_one_of("--state", state, STATE_MODES),
         target=TARGETS[_one_of("--target", target, TARGETS)],
         precision=_one_of("--precision", precision, PRECISIONS),
         data=data_path,

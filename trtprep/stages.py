@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -11,17 +12,21 @@ import tensorflow as tf
 
 from trtprep import bundle as files
 from trtprep.bundle import Bundle
+from trtprep.errors import ConversionError
+from trtprep.export.mapping import Blocked
 from trtprep.export.stage import Export
-from trtprep.freeze.edge_types import refuse_strings
+from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut
 from trtprep.freeze.input_shapes import require_sizes
 from trtprep.freeze.load import load_source
-from trtprep.freeze.selection import select
-from trtprep.freeze.stage import freeze
+from trtprep.freeze.profile import settle_profile
+from trtprep.freeze.selection import USES_DEFAULT, select
+from trtprep.freeze.stage import bind_input, freeze
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
-from trtprep.options import DEFAULT_BATCH, Options
+from trtprep.options import Options
 from trtprep.report.model import Check, Report, Stage, Tensor
+from trtprep.rewrite import switches
 from trtprep.rewrite.driver import Editor
 from trtprep.rewrite.stage import check_skips, rewrite_steps
 from trtprep.specs import Range
@@ -47,11 +52,12 @@ class Stages:
         self.selection = select(source, self.options, stage)
         self.progress("freezing")
         self.model = freeze(source, self.selection, self.options, stage)
-        self._describe(stage)
+        self._bind_scalars(stage)
+        refuse_host_ops(self.model, self.selection.nodes, for_engine=self.options.reaches("export"))
         if self.options.reaches("export"):
-            self._require_engine_inputs()
-        if defaulted := [name for name, ranges in self.model.ranges.items() if ranges and ranges[0] is DEFAULT_BATCH]:
-            stage.record("default_batch", f"batch range {DEFAULT_BATCH} assumed; --batch sets it", defaulted)
+            require_sizes(self.model)
+        settle_profile(self.model, stage)
+        self._describe(stage)
         stage.summary = f"{source.format}, {stage.nodes} nodes"
         if self.options.validate:
             self.progress("running the source model")
@@ -76,9 +82,13 @@ class Stages:
     def export(self, stage: Stage) -> None:
         self.progress("exporting to ONNX")
         self._take_in_edits()
-        self._require_engine_inputs()
+        refuse_host_ops(self.model, self.selection.nodes, for_engine=True)
+        require_sizes(self.model)
         hidden = list(dict.fromkeys(hidden_tensors(self.model).values())) if self.validator else []
-        export = Export(self.model, hidden, self.options, stage)
+        try:
+            export = Export(self.model, hidden, self.options, stage)
+        except Blocked as error:
+            raise ConversionError(error.cause, suggest_cut(error.model, error.nodes, self.selection.nodes)) from None
         with_hidden = (self.bundle.path("with-hidden.onnx"), export.inner_names) if hidden else None
         if with_hidden:
             export.write_with_inner(with_hidden[0])
@@ -112,9 +122,27 @@ class Stages:
         tidy(self.model.graph)
         infer_graph(self.model.graph)
 
-    def _require_engine_inputs(self) -> None:
-        refuse_strings(self.model, self.selection.nodes)
-        require_sizes(self.model)
+    def _bind_scalars(self, stage: Stage) -> None:
+        """Bind training switches to inference, and other optional scalars to their defaults."""
+        model, selection = self.model, self.selection
+        unnamed = [name for name in model.inputs if name not in selection.typed_shapes]
+        found = switches.find_training_switches(model, unnamed, self.options)
+        for name in unnamed:
+            switch, value = found.get(name), selection.defaults.get(name)
+            if switch and (value is None or value != switch.inference):
+                setting = f"{name}={str(switch.inference.item()).lower()}"
+                if not switch.also_controls:
+                    summary = f"a training switch is bound to inference, as by --set {shlex.quote(setting)}"
+                    stage.record(switches.NAME, summary, [name], changes_meaning=True)
+                    bind_input(model, selection, name, switch.inference)
+                    continue
+                stage.notice(
+                    f"Input '{name}' switches training, but also decides node '{switch.also_controls.name}', "
+                    f"so it is left as it is. For inference, add --set {shlex.quote(setting)}"
+                )
+            if value is not None:
+                stage.record("bind_inputs", USES_DEFAULT, [name])
+                bind_input(model, selection, name, value)
 
     def _describe(self, stage: Stage) -> None:
         stage.nodes = self.model.count_nodes()
@@ -122,7 +150,7 @@ class Stages:
         self.report.inputs = [_tensor(name, value) for name, value in self.model.inputs.items()]
         for tensor in self.report.inputs:
             ranges = self.model.ranges.get(tensor.name, ())
-            tensor.stored = tensor.name in self.model.constants
+            tensor.stored, tensor.next = tensor.name in self.model.constants, self.model.states.get(tensor.name)
             if -1 in (tensor.shape or ()) and all(ranges):
                 tensor.profile = {corner: [getattr(size, corner) for size in ranges] for corner in Range._fields}
 

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from trtprep.cli.console import working
 from trtprep.errors import InputError, TrtprepError
-from trtprep.options import ADDN_MODES, DEFAULT_BATCH, PRECISIONS, STAGES
+from trtprep.options import ADDN_MODES, DEFAULT_BATCH, PRECISIONS, STAGES, STATE_MODES
 from trtprep.pipeline import convert
 from trtprep.report.model import Report
 from trtprep.report.terminal import print_report
@@ -43,6 +43,7 @@ def add_parser(commands: Any) -> None:
 
     add = parser.add_argument_group("how").add_argument
     add("--addn", metavar="|".join(ADDN_MODES), help="what AddN's batch of constants becomes; default: auto")
+    add("--state", metavar="|".join(STATE_MODES), help="start from the saved state, or make it inputs and outputs")
     add("--target", metavar="|".join(TARGETS), help="the TensorRT to build for; default: auto")
     add("--precision", metavar="|".join(PRECISIONS), help="default: fp32")
     add("--until", metavar="|".join(STAGES), help="the last stage; default: build")

@@ -25,6 +25,7 @@ _CUT_IT_OFF = "Cut that part off with --input or --output. With --until export y
 # TensorRT only warns of these, and builds an engine that is wrong or can't run.
 _FATAL_WARNINGS = {
     "not self-consistent": "Narrow the shapes with --batch or --input NAME=SHAPE.",
+    "Was not able to infer kOPT": "A tensor's length depends on the data. Cut before it with --output.",
     "Defaulting to INT8": "Export the model without its fake quantisation, or use --until export.",
 }
 

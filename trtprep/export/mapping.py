@@ -14,21 +14,25 @@ from trtprep.export.tensors import Constant, OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import Unsupported, map_with_tf2onnx
 from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.kinds import has_effect
+from trtprep.graph.model import Model
 
 _MOST_BLOCKERS_SHOWN = 10
 _NOT_IN_TENSORRT = ("string", "resource", "variant", "complex64", "complex128")
 
 
-def map_graph(graph: Graph, build: OnnxBuilder, opset: int) -> Any:
+class Blocked(ConversionError):
+    """These nodes of this model have no ONNX form."""
+
+    def __init__(self, cause: str, model: Model, nodes: list[Node]) -> None:
+        super().__init__(cause)
+        self.model, self.nodes = model, nodes
+
+
+def map_graph(model: Model, build: OnnxBuilder, opset: int) -> Any:
     mapper = _Mapper(build, opset)
-    inputs = [
-        gs.Variable(value.name, np.dtype(value.dtype), value.shape and list(value.shape)) for value in graph.params
-    ]
-    mapper.tensors.update(zip(graph.params, inputs))
-    mapped = mapper.graph(graph)
+    mapped = mapper.graph(model.graph)
     if mapper.blockers:
-        raise _refusal(mapper.blockers)
-    mapped.inputs = inputs
+        raise Blocked(_describe(mapper.blockers), model, [node for node, _ in mapper.blockers])
     return mapped
 
 
@@ -41,6 +45,9 @@ class _Mapper:
 
     def graph(self, graph: Graph) -> Any:
         outside, self.build.nodes = self.build.nodes, []
+        for value in graph.params:
+            name = self.build.namer.claim(value.name) if graph.owner else value.name
+            self.tensors[value] = gs.Variable(name, np.dtype(value.dtype), value.shape and list(value.shape))
         for node in graph.members:
             self.build.name = node.name
             try:
@@ -54,11 +61,13 @@ class _Mapper:
                     tensor.shape = list(value.shape)
         outputs = [self.tensors[value] for value in graph.results]
         nodes, self.build.nodes = self.build.nodes, outside
-        return gs.Graph(nodes, outputs=outputs, name=self.build.namer.claim("graph"), opset=self.opset)
+        inputs = [self.tensors[value] for value in graph.params]
+        return gs.Graph(nodes, inputs, outputs, name=self.build.namer.claim("graph"), opset=self.opset)
 
     def _map(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         if node.op == "While":
-            raise Unsupported(f"only map loops are converted, and {node.attrs.get('kept_because', '--skip left it')}")
+            reasons = [node.attrs[key] for key in ("not_kept", "not_unrolled") if key in node.attrs]
+            raise Unsupported(", and it is not unrolled since ".join(reasons))
         if (has_effect(node) and not node.regions) or node.op == "State":
             raise Unsupported("an engine can't have effects, and --skip left it")
         if node.op == "Const":
@@ -68,9 +77,18 @@ class _Mapper:
             raise Unsupported(f"TensorRT has no {'tensor lists' if dtype == 'variant' else f'{dtype} type'}")
         if node.op == "If":
             return self._if(node, inputs[0])
+        if node.op == "Onnx":
+            return self._onnx(node, list(inputs))
         if node.op in OWN_MAPPINGS and (output := OWN_MAPPINGS[node.op](node, inputs, self.build)) is not None:
             return [output]
         return map_with_tf2onnx(node, inputs, self.build, self.opset)
+
+    def _onnx(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        attrs = {**node.attrs.get("attrs", {}), **{name: self.graph(region) for name, region in node.regions.items()}}
+        for position in node.attrs.get("absent", ()):
+            inputs.insert(position, gs.Variable.empty())
+        self.build.name = node.name
+        return self.build.node(node.attrs["op"], inputs, [value.shape for value in node.outputs], attrs)
 
     def _if(self, node: Node, predicate: Tensor) -> list[Tensor]:
         if node.inputs[0].dtype != "bool":
@@ -84,15 +102,12 @@ class _Mapper:
         )
 
 
-def _refusal(blockers: list[tuple[Node, str]]) -> ConversionError:
+def _describe(blockers: list[tuple[Node, str]]) -> str:
     # The lists around a loop are blocked only because the loop is.
     if any(node.op == "While" for node, _ in blockers):
         blockers = [(node, reason) for node, reason in blockers if not node.op.startswith("TensorList")]
     lines = [f"node '{node.name}' ({node.op}): {reason}." for node, reason in blockers[:_MOST_BLOCKERS_SHOWN]]
     lines += [f"and {len(blockers) - len(lines)} more."] if len(blockers) > len(lines) else []
-    cause = (
+    return (
         f"can't export {lines[0]}" if len(lines) == 1 else "\n  ".join([f"can't export {len(blockers)} nodes:", *lines])
-    )
-    return ConversionError(
-        cause, "Leave that part to the host: start after it with --input, or end before it with --output."
     )

@@ -18,6 +18,7 @@ from trtprep.export.tensors import OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import Unsupported
 from trtprep.graph.ir import Node
 from trtprep.graph.kinds import BATCH_NORM
+from trtprep.rewrite.cudnn import CUDNN_RNN
 
 Mapping = Callable[[Node, Sequence[Tensor], OnnxBuilder], Tensor | None]
 
@@ -105,5 +106,6 @@ OWN_MAPPINGS: dict[str, Mapping] = {
     "ReverseV2": map_reverse,
     **dict.fromkeys(BY_MATRIX, _refuse("this method needs fixed image sizes; set them with --input")),
     **dict.fromkeys(BATCH_NORM, _refuse("the model reads its batch statistics")),
+    **dict.fromkeys(CUDNN_RNN, _refuse("only one layer in one direction, with constant weights, can be unpacked")),
     "CropAndResize": _refuse("tf2onnx's form of it gives wrong values"),
 }

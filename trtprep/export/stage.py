@@ -15,10 +15,14 @@ from trtprep.export.lowering.arithmetic import (
     broadcast_selects,
     expand_composites,
     round_division_down,
-    widen_inner_uint8,
+    widen_narrow_integers,
 )
 from trtprep.export.lowering.convolution import merge_dilation, merge_padding
+from trtprep.export.lowering.images import pad_by_slices, patches_by_convolution
+from trtprep.export.lowering.lists import make_lists_dense
+from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
 from trtprep.export.lowering.normalisation import expand_batch_norm, reshape_leading_bias
+from trtprep.export.lowering.recurrent import fuse_recurrent_cells
 from trtprep.export.lowering.resize import resize_by_blending, resize_by_gathers, resize_by_matrices
 from trtprep.export.mapping import map_graph
 from trtprep.export.onnx_file import write_onnx
@@ -30,17 +34,22 @@ from trtprep.options import Options
 from trtprep.report.model import Stage
 from trtprep.rewrite.constants import fold_constants
 from trtprep.rewrite.driver import Editor, apply
+from trtprep.rewrite.duplicates import merge_duplicates
+from trtprep.rewrite.reshapes import simplify_reshapes
 
+LOOP_LOWERINGS = [fuse_recurrent_cells, keep_loops]
 LOWERINGS = [
     merge_dilation,
     merge_padding,
     resize_by_matrices,
     resize_by_gathers,
     resize_by_blending,
+    pad_by_slices,
+    patches_by_convolution,
     expand_batch_norm,
     reshape_leading_bias,
     expand_composites,
-    widen_inner_uint8,
+    widen_narrow_integers,
     round_division_down,
     broadcast_selects,
 ]
@@ -53,11 +62,14 @@ class Export:
         self.count = len(model.output_names)
         lowered = model.copy(also_return=inner)
         editor = Editor(lowered, options, stage)
-        changed = [apply(step, editor) for step in LOWERINGS]
-        if any(changed):
-            apply(fold_constants, editor)
+        mark_growing_loops(lowered)
+        changed = [apply(step, editor) for step in LOOP_LOWERINGS]
+        make_lists_dense(lowered.graph)
+        changed += [apply(step, editor) for step in LOWERINGS]
+        for step in (fold_constants, simplify_reshapes, merge_duplicates) if any(changed) else ():
+            apply(step, editor)
         build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs]))
-        self.graph = map_graph(lowered.graph, build, options.target.opset)
+        self.graph = map_graph(lowered, build, options.target.opset)
         Layout(build, LAYOUT_RULES).settle(self.graph)
         remove_dead_nodes(self.graph)
         fuse_biases(self.graph, build)

@@ -57,11 +57,11 @@ class Library:
             node.inputs = [moved.get(ref, ref) for ref in node.inputs]
         return moved
 
-    def region(self, owner: SourceNode, attr: str, arguments: Sequence[Ref]) -> Region:
-        """Return the function that an If or a While names, applied to `arguments`, with its calls inlined."""
-        function = self._function(owner.attrs[attr].func.name, owner.name)
+    def region(self, owner: SourceNode, title: str, name: str, arguments: Sequence[Ref]) -> Region:
+        """Return the function that an If, a Case or a While names, applied to `arguments`, with its calls inlined."""
+        function = self._function(name, owner.name)
         self.used_by([owner])
-        body, effects = self._body(function, f"{owner.name}/{attr}", arguments, [])
+        body, effects = self._body(function, f"{owner.name}/{title}", arguments, [])
         roots = [*(ref.node for ref in body.results), *effects]
         moved = self.inline(body.nodes, roots)
         results = [moved.get(ref, ref) for ref in body.results]

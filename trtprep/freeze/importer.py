@@ -77,6 +77,8 @@ class Importer:
             return [self._plain(node, [item], build)[0] if keep and isinstance(item, Value) else item for item in items]
         if op in ("If", "StatelessIf"):
             return self._if(node, items, build)
+        if op in ("Case", "StatelessCase"):
+            return self._case(node, items, build, 0)
         if op in ("While", "StatelessWhile"):
             return self._while(node, items, build)
         values = list(map(self._read, items))
@@ -141,7 +143,10 @@ class Importer:
         """Return a region of a TF1 cluster, or make one from a TF2 function."""
         if node.regions:
             return node.regions[name]
-        region = self.library.region(node, _FUNCTION_ATTRS[name], arguments)
+        named = (
+            node.attrs["branches"].list.func[int(name)] if name.isdecimal() else node.attrs[_FUNCTION_ATTRS[name]].func
+        )
+        region = self.library.region(node, name, named.name, arguments)
         return Region(arguments, structure(region.nodes, region.results), region.results)
 
     def _fill(self, graph: Graph, region: Region, params: Sequence[_Item], results: Sequence[Ref]) -> None:
@@ -156,6 +161,19 @@ class Importer:
         for name in ("then", "else"):
             region = self._region(node, name, node.inputs[1:])
             self._fill(added.add_region(name), region, items[1:], region.results)
+        return self._finish(added)
+
+    def _case(self, node: SourceNode, items: list[_Item], build: Builder, branch: int) -> list[Value]:
+        """Return a chain of Ifs. An index out of range takes the last branch."""
+        last = len(node.attrs["branches"].list.func) - 1
+        added = build.graph.add("If", build.name, [build.op("Equal", self._read(items[0]), branch)])
+        then, otherwise = added.add_region("then"), added.add_region("else")
+        for graph, number in ((then, branch), (otherwise, min(branch + 1, last))):
+            if graph is otherwise and number < last:
+                graph.results = self._case(node, items, Builder(graph, build.name), number)
+            else:
+                region = self._region(node, str(number), node.inputs[1:])
+                self._fill(graph, region, items[1:], region.results)
         return self._finish(added)
 
     def _while(self, node: SourceNode, items: list[_Item], build: Builder) -> list[_Item]:
@@ -186,7 +204,5 @@ def _check_supported(node: SourceNode) -> None:
             f"node '{node.name}' uses the op {node.op}, which TensorFlow does not define.",
             f"It comes from a custom library, or from another TensorFlow version. {remedy}",
         )
-    if any("func" in attr.type for attr in definition.attr) or node.op.startswith(
-        ("LookupTable", "PyFunc", "EagerPyFunc")
-    ):
+    if any("func" in attr.type for attr in definition.attr):
         raise ConversionError(f"node '{node.name}' ({node.op}) can't run in an engine.", remedy)

@@ -5,17 +5,17 @@ TensorRT builds an engine whose profile the graph contradicts, and it fails only
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from trtprep.errors import InputError
 from trtprep.graph.model import Model
+from trtprep.options import DEFAULT_BATCH
 from trtprep.report.model import Stage
 from trtprep.specs import Dimensions, Range, format_shape
-from trtprep.tfbridge.shapes import ShapeError, infer_graph
+from trtprep.tfbridge.shapes import ShapeError, infer_at
 
 
-def settle_profile(model: Model, defaulted: Collection[str], stage: Stage) -> None:
-    """`defaulted` are the inputs whose batch range nobody chose. It is fixed if the graph allows only one size."""
+def settle_profile(model: Model, stage: Stage) -> None:
+    """If nobody chose the batch range and the graph allows only one size, the batch is fixed at that."""
+    defaulted = [name for name, ranges in model.ranges.items() if ranges and ranges[0] is DEFAULT_BATCH]
     if all(value.static_shape is not None for value in model.inputs.values()):
         return
     if failure := _first_failure(model, model.ranges):
@@ -31,13 +31,9 @@ def settle_profile(model: Model, defaulted: Collection[str], stage: Stage) -> No
                 f"at {shapes}, node '{error.node.name}' ({error.node.op}) can't take its inputs: {error.reason}.",
                 "Narrow the range with --batch or --input NAME=SHAPE.",
             )
-    _infer_at(model, model.ranges, "fixed")
-
-
-def _infer_at(model: Model, ranges: dict[str, Dimensions], corner: str) -> None:
-    for name, dimensions in ranges.items():
-        model.inputs[name].shape = tuple(size and getattr(size, corner) for size in dimensions)
-    infer_graph(model.graph)
+    elif defaulted:
+        stage.record("default_batch", f"batch range {DEFAULT_BATCH} assumed; --batch sets it", defaulted)
+    infer_at(model, model.ranges, "fixed")
 
 
 def _first_failure(model: Model, ranges: dict[str, Dimensions]) -> tuple[ShapeError, str] | None:
@@ -46,7 +42,7 @@ def _first_failure(model: Model, ranges: dict[str, Dimensions]) -> tuple[ShapeEr
     }
     for corner in {tuple(sizes): corner for corner, sizes in corners.items()}.values():
         try:
-            _infer_at(model, ranges, corner)
+            infer_at(model, ranges, corner)
         except ShapeError as error:
             shapes = ", ".join(f"{name}={format_shape(model.inputs[name].shape or ())}" for name in ranges)
             return error, shapes

@@ -14,11 +14,14 @@ from trtprep.freeze.definitions import output_dtype
 from trtprep.freeze.feeds import declared_shape, is_feed, is_scalar_feed
 from trtprep.freeze.find_outputs import find_outputs
 from trtprep.freeze.lookup import find_tensor
-from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, read_nodes
+from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, past_identities, read_nodes
 from trtprep.freeze.source import Source
 from trtprep.options import Options
 from trtprep.report.model import Stage
 from trtprep.specs import Dimensions, format_shape
+from trtprep.tfbridge.ops import read_weights
+
+USES_DEFAULT = "optional inputs bound to their defaults; --input keeps one"
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Selection:
     typed_shapes: dict[str, Dimensions | None] = field(default_factory=dict)
     bindings: dict[Ref, np.ndarray] = field(default_factory=dict)
     outputs: dict[str, Ref] = field(default_factory=dict)
+    defaults: dict[str, np.ndarray] = field(default_factory=dict)  # of the inputs that are optional scalars
 
 
 def select(source: Source, options: Options, stage: Stage) -> Selection:
@@ -95,15 +99,20 @@ def _take_other_inputs(selection: Selection, source: Source, keep_unused: bool, 
     defaults = [ref for ref in path if nodes[ref.node].op == "PlaceholderWithDefault" and ref not in {*named, *found}]
     if not found and not selection.inputs:
         found = [ref for ref in defaults if not is_scalar_feed(nodes[ref.node])]
-    if bound := [ref.short for ref in defaults if ref not in found]:
-        stage.record("bind_inputs", "optional inputs bound to their defaults; --input keeps one", bound)
+    if not found and not selection.inputs:
+        raise ConversionError("the outputs depend on no input.", "Name the tensor to feed with --input NAME=SHAPE.")
+    for ref in (ref for ref in defaults if ref not in found):
+        default = nodes[past_identities(nodes[ref.node].inputs[0], nodes).node]
+        weights = read_weights(default.attrs["value"].tensor) if default.op == "Const" else None
+        if weights and weights.shape == () and weights.dtype != "string":  # it may be a training switch
+            selection.inputs[ref.short], selection.defaults[ref.short] = ref, weights.load()
+        else:
+            stage.record("bind_inputs", USES_DEFAULT, [ref.short])
     if keep_unused and not inner_cuts:
         # Callers feed a whole signature, so the engine takes it too.
         unused = [ref for ref in declared if ref not in named and ref not in on_path]
         found += [ref for ref in unused if output_dtype(nodes[ref.node], ref.port) != "string"]
     selection.inputs |= {declared.get(ref, ref.short): ref for ref in found}
-    if not selection.inputs:
-        raise ConversionError("the outputs depend on no input.", "Name the tensor to feed with --input NAME=SHAPE.")
     order = {ref: position for position, ref in enumerate(declared)}
     selection.inputs = dict(
         sorted(selection.inputs.items(), key=lambda item: (order.get(item[1], len(order)), item[0]))

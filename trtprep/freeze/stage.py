@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from trtprep.errors import TrtprepError
 from trtprep.freeze.cut import cut, data_path, stand_in
 from trtprep.freeze.definitions import output_dtype
-from trtprep.freeze.edge_types import refuse_lists
 from trtprep.freeze.feeds import declared_shape, is_ambiguous_scalar, is_feed
 from trtprep.freeze.frames import structure
+from trtprep.freeze.host_ops import refuse_handles
 from trtprep.freeze.importer import Importer
 from trtprep.freeze.input_shapes import combine, find_scalars
 from trtprep.freeze.nodes import Ref
-from trtprep.freeze.profile import settle_profile
 from trtprep.freeze.selection import Selection
 from trtprep.freeze.source import Source
 from trtprep.freeze.variables import VARIABLES, detached_updates
 from trtprep.graph.ir import Graph, Shape, Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
-from trtprep.options import DEFAULT_BATCH, Options
+from trtprep.options import Options
 from trtprep.report.model import Stage
 from trtprep.tfbridge.builder import Builder
 from trtprep.tfbridge.shapes import infer_graph
@@ -26,20 +27,20 @@ from trtprep.tfbridge.shapes import infer_graph
 
 def freeze(source: Source, selection: Selection, options: Options, stage: Stage) -> Model:
     model = Model(Graph(), list(selection.outputs), {})
-    given, defaulted = {}, []
+    given = {}
     for name, ref in selection.inputs.items():
         node, typed = selection.nodes[ref.node], selection.typed_shapes.get(name)
         is_cut = not node.op.startswith("Placeholder")
         declared = _shape_at_cut(source, selection, ref) if is_cut else declared_shape(node, ref.port)
-        if is_ambiguous_scalar(node, source.graph_def):
+        if name in selection.defaults:
+            declared = ()
+        elif is_ambiguous_scalar(node, source.graph_def):
             declared = None if typed is not None else declared
             if typed is None and output_dtype(node, 0) != "bool":
                 stage.notice(f"This old graph records no shape for '{name}', so it is taken to be a scalar.")
         ranges = combine(name, declared, typed, options.batch, is_cut)
         if ranges is not None:
             model.ranges[name] = ranges
-        if ranges and ranges[0] is DEFAULT_BATCH:
-            defaulted.append(name)
         shape = None if ranges is None else tuple(size and size.fixed for size in ranges)
         given[ref] = model.graph.add_param(name, output_dtype(node, ref.port), shape)
     for ref, array in selection.bindings.items():
@@ -47,11 +48,21 @@ def freeze(source: Source, selection: Selection, options: Options, stage: Stage)
 
     model.graph.results = _import(source, selection, given, list(selection.outputs.values()), model.graph, stage)
     tidy(model.graph)
-    refuse_lists(model)
+    refuse_handles(model)
     find_scalars(model)
     infer_graph(model.graph)
-    settle_profile(model, defaulted, stage)
     return model
+
+
+def bind_input(model: Model, selection: Selection, name: str, array: np.ndarray) -> None:
+    """Make an input a constant, in the model and for the reference."""
+    param = model.inputs[name]
+    param.replace_with(Builder(model.graph).constant(array, name=name))
+    model.graph.params.remove(param)
+    del model.ranges[name]
+    selection.bindings[selection.inputs.pop(name)] = array
+    tidy(model.graph)
+    infer_graph(model.graph)
 
 
 def _import(

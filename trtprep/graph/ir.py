@@ -1,11 +1,12 @@
 """Nodes, values that know their users, and graphs that nest.
 
-Ops are TensorFlow's, and seven of our own:
+Ops are TensorFlow's, and these of our own:
 
     Input   a parameter of its graph           Return  uses a graph's results
     Const   attrs["value"] holds `Weights`     State   a variable that the model writes, at its saved value
     Update  (state, old, new): one write       If      (predicate), with regions "then" and "else"
     While   (initial values), with regions "cond" and "body", whose parameters are the carried values
+    Onnx    in the export only: the ONNX op attrs["op"], with its outputs' attrs["types"]
 
 A region uses values of the graphs around it directly, and every Const lives in the outermost graph.
 There are no control edges: nodes with an effect stay until a rewrite removes them.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trtprep.graph.ir import Node
+from trtprep.graph.ir import Node, Value
 
 
 def ops(names: str) -> frozenset[str]:
@@ -47,3 +47,10 @@ def has_effect(node: Node) -> bool:
 def is_random(op: str) -> bool:
     words = ("Random", "TruncatedNormal", "Multinomial", "SampleDistorted", "Sampler", "Shuffle", "Stateful")
     return any(word in op for word in words) and op != "StatelessRandomGetKeyCounter"
+
+
+def is_zero(value: Value) -> bool:
+    if value.op in ("Fill", "BroadcastTo"):
+        value = value.node.inputs[value.op == "Fill"]
+    array = value.weights.load() if value.weights else value.known
+    return value.op == "ZerosLike" or (array is not None and not array.any())

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trtprep.graph.ir import Graph, Value
 from trtprep.graph.names import Namer
 from trtprep.graph.weights import Weights
-from trtprep.specs import Dimensions
+from trtprep.specs import Dimensions, Range
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Model:
     output_names: list[str]
     ranges: dict[str, Dimensions]  # for each input of known rank
     constants: dict[str, Weights] = field(default_factory=dict)  # inputs whose value the bundle stores
+    states: dict[str, str] = field(default_factory=dict)  # those of them that an output feeds on the next call
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -26,6 +28,11 @@ class Model:
     @property
     def outputs(self) -> dict[str, Value]:
         return dict(zip(self.output_names, self.graph.results, strict=True))
+
+    def add_stored_input(self, name: str, weights: Weights) -> Value:
+        name = Namer([*self.inputs, *self.outputs]).claim(re.sub(r"\W", "_", name))
+        self.constants[name], self.ranges[name] = weights, tuple(map(Range.of, weights.shape))
+        return self.graph.add_param(name, weights.dtype, weights.shape)
 
     def count_nodes(self) -> int:
         return sum(node.op != "Const" for node in self.graph.walk())
@@ -37,7 +44,7 @@ class Model:
         graph.results = [*graph.results, *(copies[value] for value in also_return)]
         namer = Namer([*self.inputs, *self.outputs])
         names = [*self.output_names, *(namer.claim(value.name) for value in also_return)]
-        return Model(graph, names, dict(self.ranges), dict(self.constants))
+        return Model(graph, names, dict(self.ranges), dict(self.constants), dict(self.states))
 
 
 def copy_graph(old: Graph, new: Graph, copies: dict[Value, Value]) -> None:

@@ -67,6 +67,7 @@ class Tensor:
     shape: list[int] | None
     profile: dict[str, list[int]] | None = None
     stored: bool = False  # fed from constants.npz
+    next: str | None = None  # for state: the output to feed it from on the next call
 
 
 @dataclass

@@ -52,6 +52,7 @@ def _lines(report: Report, folder: str) -> Iterator[str]:
     for role, tensors in (("input", report.inputs), ("output", report.outputs)):
         for tensor in tensors:
             stored = ", stored in constants.npz" if tensor.stored else ""
+            stored += f" for the first call, and then fed from '{tensor.next}'" if tensor.next else ""
             yield f"{role:<7} {tensor.name}: {tensor.dtype} {_shape(tensor)}{stored}"
     for stage in report.stages:
         for change in stage.changes:

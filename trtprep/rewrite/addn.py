@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import functools
-import re
 
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.model import Model
-from trtprep.graph.names import Namer
-from trtprep.graph.weights import Weights
 from trtprep.rewrite.constants import folded
 from trtprep.rewrite.driver import Editor, rewrite
-from trtprep.specs import Range
 
 _MOST_ELEMENTS = 2**28
 
@@ -51,11 +47,5 @@ def _replace_constant(value: Value, editor: Editor) -> Value | None:
         rows = weights.load()
         if (rows == rows[:1]).all():
             return editor.constant(rows[:1].copy(), name=value.name)
-    return value if mode == "broadcast" else _as_input(value.name, weights, editor.model)
-
-
-def _as_input(name: str, weights: Weights, model: Model) -> Value:
-    name = Namer([*model.inputs, *model.outputs]).claim("addn_" + re.sub(r"\W", "_", name.rpartition("/")[2]))
-    model.constants[name] = weights
-    model.ranges[name] = tuple(map(Range.of, weights.shape))
-    return model.graph.add_param(name, weights.dtype, weights.shape)
+    name = f"addn_{value.name.rpartition('/')[2]}"
+    return value if mode == "broadcast" else editor.model.add_stored_input(name, weights)

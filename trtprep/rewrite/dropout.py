@@ -6,7 +6,7 @@ import math
 
 from trtprep.graph.edits import Bypass
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import ADD, DIVIDE, ops
+from trtprep.graph.kinds import ADD, DIVIDE, is_zero, ops
 from trtprep.rewrite.driver import Editor, rewrite
 from trtprep.rewrite.scalars import is_scalar, scalar, switched_at_run_time
 
@@ -21,7 +21,7 @@ def bypass_dropout(node: Node, editor: Editor) -> Value | None:
 
     A mask without the matching scale is left alone: its mean is not x.
     """
-    if switched_at_run_time(node) or not (found := _match(node)):
+    if switched_at_run_time(node) or not (found := match_dropout(node)):
         return None
     (reader, position), keep = found
     data = reader.inputs[position]
@@ -33,7 +33,7 @@ def bypass_dropout(node: Node, editor: Editor) -> Value | None:
     return data
 
 
-def _match(node: Node) -> tuple[_Use, float] | None:
+def match_dropout(node: Node) -> tuple[_Use, float] | None:
     """Return where x enters the pattern that ends at this node, and the share that is kept."""
     if masked := _masked(node):  # (x / keep) * mask
         use, keep = masked
@@ -49,7 +49,7 @@ def _match(node: Node) -> tuple[_Use, float] | None:
 
 
 def _masked(node: Node) -> tuple[_Use, float] | None:
-    if node.op in _SELECT and _is_zero(node.inputs[2]) and (keep := _kept_share(node.inputs[0])):
+    if node.op in _SELECT and is_zero(node.inputs[2]) and (keep := _kept_share(node.inputs[0])):
         return (node, 1), keep
     for position in (0, 1) if node.op == "Mul" else ():
         if node.inputs[position].rank != 0 and (keep := _kept_share(node.inputs[1 - position])):
@@ -95,13 +95,3 @@ def _is_uniform(value: Value) -> bool:
 def _may_be_scalar(value: Value) -> bool:
     """TF1 programs declare keep_prob without a shape."""
     return is_scalar(value) or value.rank is None
-
-
-def _is_zero(value: Value) -> bool:
-    if value.op in ("Fill", "BroadcastTo"):
-        value = value.node.inputs[value.op == "Fill"]
-    return (
-        value.op == "ZerosLike"
-        or (value.weights is not None and not value.weights.load().any())
-        or (value.known is not None and not value.known.any())
-    )

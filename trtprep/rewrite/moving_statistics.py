@@ -71,7 +71,7 @@ def _moving_averages(model: Model) -> dict[Value, Weights]:
     unfused = [
         v for v, saved in found.items() if v.op not in BATCH_NORM and math.prod(v.static_shape or [-1]) == saved.size
     ]
-    reduced = {value: _reduced_over_batch(value) for value in unfused}
+    reduced = {value: reduced_over_batch(value) for value in unfused}
     normalised = {tensor for value in unfused if _reaches_square_root(value) for tensor in _near(value)}
     return {
         value: saved
@@ -110,7 +110,7 @@ def _near(value: Value) -> set[Value]:
     return found
 
 
-def _reduced_over_batch(value: Value) -> set[Value]:
+def reduced_over_batch(value: Value) -> set[Value]:
     """Return the tensors whose reduction over axis 0 is the statistic, or part of it."""
     found, level = set(), [value]
     for _ in range(_NEAR):

@@ -20,8 +20,15 @@ def random_nodes(model: Model) -> list[Node]:
         for node in model.graph.walk()
         if node in live
         and is_random(node.op)
+        and not _in_dead_branch(node)
         and (op_def(node.op).is_stateful or any(other.op == "State" for other in ancestors(node.inputs[1:])))
     ]
+
+
+def _in_dead_branch(node: Node) -> bool:
+    branches = [(graph, graph.owner) for graph in node.graph.enclosing() if graph.owner and graph.owner.op == "If"]
+    known = [(graph is owner.regions["then"], owner.inputs[0].known) for graph, owner in branches]
+    return any(condition is not None and bool(condition.all()) != is_then for is_then, condition in known)
 
 
 def refuse_randomness(model: Model) -> None:

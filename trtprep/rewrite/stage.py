@@ -5,22 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtprep.errors import InputError, listing, suggestion
-from trtprep.graph.kinds import BATCH_NORM
 from trtprep.graph.order import tidy
+from trtprep.rewrite import switches
 from trtprep.rewrite.addn import unbatch_addn_constants
 from trtprep.rewrite.batch_norm import fold_batch_norm
+from trtprep.rewrite.colour import expand_colour_ops
 from trtprep.rewrite.constants import fold_constants
+from trtprep.rewrite.cudnn import expand_cudnn_rnn
 from trtprep.rewrite.dead_branches import remove_dead_branches
 from trtprep.rewrite.debug_ops import remove_debug_ops
 from trtprep.rewrite.driver import Editor, Rewrite, apply
 from trtprep.rewrite.dropout import bypass_dropout
 from trtprep.rewrite.duplicates import merge_duplicates
+from trtprep.rewrite.fused_cells import expand_fused_cells
 from trtprep.rewrite.identities import remove_identities
+from trtprep.rewrite.loops.last_write import read_last_output_from_state
 from trtprep.rewrite.loops.lists import simplify_lists
 from trtprep.rewrite.loops.maps import batch_map_loops
+from trtprep.rewrite.loops.static_lists import resolve_static_lists
+from trtprep.rewrite.loops.unroll import unroll_loops
 from trtprep.rewrite.moving_statistics import use_moving_statistics
 from trtprep.rewrite.no_ops import remove_no_ops
-from trtprep.rewrite.randomness import refuse_randomness, switch_off_hint
+from trtprep.rewrite.randomness import refuse_randomness
 from trtprep.rewrite.reshapes import simplify_reshapes
 from trtprep.rewrite.uint8_cast import hoist_uint8_cast
 from trtprep.rewrite.unused_results import drop_unused_results
@@ -35,13 +41,26 @@ _SIMPLIFY = [
     merge_duplicates,
 ]
 
+_TAME_LOOPS = [
+    *_SIMPLIFY,
+    expand_colour_ops,
+    expand_fused_cells,
+    expand_cudnn_rnn,
+    read_last_output_from_state,
+    drop_unused_results,
+    simplify_lists,
+    resolve_static_lists,
+    batch_map_loops,
+]
+
 # Each group repeats until it changes nothing. Those before `drop_updates` see the user's own nodes,
 # which lets them state a change of meaning as an edit to the user's file.
 GROUPS: list[list[Rewrite]] = [
     [remove_identities, remove_debug_ops, remove_dead_branches, drop_unused_results],
     [use_moving_statistics, bypass_dropout],
     [drop_updates],
-    [*_SIMPLIFY, drop_unused_results, simplify_lists, batch_map_loops],
+    _TAME_LOOPS,
+    [unroll_loops, *_TAME_LOOPS],
     [hoist_uint8_cast, fold_batch_norm, *_SIMPLIFY],
     [unbatch_addn_constants],
 ]
@@ -49,7 +68,7 @@ _MOST_ROUNDS = 20
 
 
 def rewrite_names() -> list[str]:
-    return list(dict.fromkeys(step.name for group in GROUPS for step in group))
+    return [switches.NAME, *dict.fromkeys(step.name for group in GROUPS for step in group)]
 
 
 def check_skips(skip: frozenset[str]) -> None:
@@ -62,7 +81,7 @@ def check_skips(skip: frozenset[str]) -> None:
 def rewrite_steps(editor: Editor) -> Iterator[Rewrite]:
     """Rewrite the editor's model, yielding each rewrite just after it has changed something."""
     model = editor.model
-    switches = [value for value in model.graph.params if value.uses and not value.rank]
+    scalars = [value for value in model.graph.params if value.uses and not value.rank]
     for group in GROUPS:
         if drop_updates in group:  # afterwards, a seed that moves on would look constant
             refuse_randomness(model)
@@ -75,7 +94,7 @@ def rewrite_steps(editor: Editor) -> Iterator[Rewrite]:
             if not changed:
                 break
     tidy(model.graph)
-    if idle := [value for value in switches if not value.uses]:
+    if idle := [value for value in scalars if not value.uses]:
         model.graph.params = [value for value in model.graph.params if value not in idle]
         editor.stage.record(
             "prune_dead_nodes", "scalar inputs that nothing reads any more removed", [v.name for v in idle]
@@ -87,7 +106,5 @@ def rewrite_steps(editor: Editor) -> Iterator[Rewrite]:
 
 def _point_out_leftovers(editor: Editor) -> None:
     for node in editor.model.graph.walk():
-        if node.op == "While" and "kept_because" in node.attrs:
-            editor.stage.notice(f"The loop '{node.name}' stays a loop: {node.attrs['kept_because']}.")
-        if node.op in BATCH_NORM and node.attrs["is_training"] and (hint := switch_off_hint(node)):
-            editor.stage.notice(f"The model still has a training mode. {hint}")
+        if node.op == "While" and "not_batched" in node.attrs and not editor.options.reaches("export"):
+            editor.stage.notice(f"The loop '{node.name}' stays a loop: {node.attrs['not_batched']}.")

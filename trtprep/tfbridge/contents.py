@@ -46,6 +46,9 @@ def propagate(node: Node) -> None:
                 output.known = array if array.shape == output.shape else None
         elif node.output.dtype in _INDEX_TYPES:
             _move_entries(node)
+    if node.op in ("LogicalAnd", "LogicalOr") and node.output.rank == 0:  # one side may settle it
+        settling = node.op == "LogicalOr"
+        node.output.known = next((v.known for v in node.inputs if v.known == settling), node.output.known)
     if node.op == "Reshape":
         _solve_reshape(node)
 

@@ -46,10 +46,9 @@ def run_model(
     """Yield the values for each set of feeds, as TensorFlow computes them."""
     writer = _ModelWriter(model, feed_weights=True)
     with session(writer.graph_def(list(writer.node_defs()))) as opened:
-        stored = {model.inputs[name]: weights for name, weights in model.constants.items()} | writer.fed_weights
-        fixed = {writer.refs[value]: weights.load() for value, weights in stored.items()}
+        fixed = {writer.refs[value]: weights.load() for value, weights in writer.fed_weights.items()}
         for feed in feeds:
-            given = {writer.refs[value]: feed[name] for name, value in model.inputs.items() if value not in stored}
+            given = {writer.refs[value]: feed[name] for name, value in model.inputs.items()}
             yield [np.asarray(array) for array in opened.run([writer.refs[value] for value in values], fixed | given)]
 
 

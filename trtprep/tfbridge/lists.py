@@ -30,12 +30,20 @@ def refine(node: Node) -> None:
     elif node.op == "TensorListSetItem":
         length = None if node.attrs["resize_if_index_out_of_bounds"] else _length(first)
         output.shape = _stacked(length, _after_write(first, node.inputs[2].shape))
+    elif node.op == "TensorListPushBack":
+        output.shape = _stacked(None, _after_write(first, node.inputs[1].shape))
+    elif node.op == "TensorListSplit":
+        output.shape = first.shape and (None, None, *first.shape[1:])
     elif node.op == "TensorListScatterIntoExistingList":
         output.shape = _stacked(None, _after_write(first, _element(node.inputs[1])))
     elif first.is_empty_list or first.shape is None:
         return
     elif node.op == "TensorListGetItem":
         output.shape = _element(first)
+    elif node.op == "TensorListPopBack":
+        output.shape, node.outputs[1].shape = _stacked(None, _element(first)), _element(first)
+    elif node.op.startswith("TensorListConcat"):
+        output.shape = (None, *first.shape[2:])
     elif node.op == "TensorListStack":
         output.shape = first.shape
     elif node.op == "TensorListGather":

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from trtprep.errors import ConversionError, first_line
 from trtprep.graph.ir import Graph, Node, Shape, Value
+from trtprep.graph.model import Model
+from trtprep.specs import Dimensions
 from trtprep.tfbridge import contents, lists
 from trtprep.tfbridge.ops import all_attrs, make_node_def
 
@@ -34,6 +37,13 @@ def infer_graph(graph: Graph) -> None:
         infer_node(node)
 
 
+def infer_at(model: Model, ranges: Mapping[str, Dimensions], corner: str) -> None:
+    """Infer for the inputs' "min", "opt" or "max" shapes. With "fixed", dimensions that have a range are open."""
+    for name, dimensions in ranges.items():
+        model.inputs[name].shape = tuple(size and getattr(size, corner) for size in dimensions)
+    infer_graph(model.graph)
+
+
 def infer_node(node: Node) -> None:
     """Set the dtype, shape and known contents of the node's outputs from its inputs."""
     if node.op in ("Const", "State"):
@@ -42,12 +52,18 @@ def infer_node(node: Node) -> None:
         _infer_if(node)
     elif node.op == "While":
         _infer_while(node)
+    elif node.op == "Onnx":
+        for region in node.regions.values():
+            infer_graph(region)
+        node.set_types(node.attrs["types"])
     elif node.op == "Identity":
         node.set_types([(node.inputs[0].dtype, node.inputs[0].shape)])
         node.output.is_empty_list = node.inputs[0].is_empty_list
     elif node.op != "Update":
         node.set_types(_ask_tensorflow(node))
         lists.refine(node)
+        if node.op.startswith("LookupTableFind") and node.inputs[2].rank == 0:  # the table's handle would say so
+            node.output.shape = node.inputs[1].shape
     contents.propagate(node)
 
 

@@ -15,8 +15,11 @@ from trtprep.validate.compare import Tolerance, compare, is_lost_in_noise, prove
 from trtprep.validate.oracle import Oracle
 from trtprep.validate.probes import depends_on_data, hidden_tensors
 from trtprep.validate.runners import Results
+from trtprep.validate.samples import Sample
 
 WHOLE_MODEL = "the model"
+Runner = Callable[[Sequence[Sample], Sequence[Value]], Results]
+_CALLS_IN_A_STREAM = 3
 Series = list[np.ndarray]  # one tensor, on each sample
 
 
@@ -24,9 +27,7 @@ class Checker:
     def __init__(self, oracle: Oracle, tolerance: Tolerance) -> None:
         self.oracle, self.tolerance = oracle, tolerance
 
-    def check(
-        self, model: Model, run: Callable[[Sequence[Value]], Results], replaced: Sequence[Value], with_expected: bool
-    ) -> list[Check]:
+    def check(self, model: Model, run: Runner, replaced: Sequence[Value], with_expected: bool) -> list[Check]:
         """Return the checks of inner tensors, in running order, and then those of the outputs.
 
         `run` returns the model's outputs, followed by the inner tensors that it is given.
@@ -45,7 +46,7 @@ class Checker:
             checks.append(Check("inner tensors", "inner", "unverified", f"they can't be read in the source: {error}"))
             hidden, inner, wanted = {}, [], {}
         try:
-            results = run(inner)
+            results = run(oracle.samples, inner)
         except RunError as error:
             if error.lacks_kernel and oracle.answers is None:
                 return list(unverified.values())
@@ -59,6 +60,8 @@ class Checker:
             if check.status == "unverified":  # then it can't vouch for an output either
                 hidden = {name: value for name, value in hidden.items() if value.source != source}
         for (name, value), got in zip(model.outputs.items(), results):
+            if name in model.states.values():
+                continue
             if oracle.answers:
                 checks.append(
                     self._output(name, value, got, wanted[str(hidden[name].source)] if name in hidden else None)
@@ -68,7 +71,25 @@ class Checker:
                 checks.append(compare(name, "expected", given, got[: len(given)], self.tolerance))
             elif not oracle.answers:
                 checks.append(unverified[name])
-        return checks
+        return checks + (self._stream(model, run, results) if model.states and oracle.answers else [])
+
+    def _stream(self, model: Model, run: Runner, results: Results) -> list[Check]:
+        """Feed the state back, and compare with the source, which keeps its own."""
+        for _ in range(_CALLS_IN_A_STREAM - 1):
+            outputs = dict(zip(model.outputs, results))
+            samples = [
+                Sample(sample.feeds | {name: outputs[output][position] for name, output in model.states.items()}, {})
+                for position, sample in enumerate(self.oracle.samples)
+            ]
+            results = run(samples, [])
+        answers = self.oracle.later_answers(_CALLS_IN_A_STREAM)
+        return [
+            compare(
+                f"{name} on call {_CALLS_IN_A_STREAM}", "output", [each[name] for each in answers], got, self.tolerance
+            )
+            for name, got in zip(model.outputs, results)
+            if name in answers[0]
+        ]
 
     def _output(self, name: str, value: Value, got: Series, before_squashing: Series | None) -> Check:
         wants = self.oracle.output(name)

@@ -52,12 +52,8 @@ class Oracle:
         """Does the reference give the same answers again? Dropout that keeps everything does."""
         if self.reference is None or self.answers is None:
             return False
-        with self.reference.outputs() as run:
-            for sample in self.samples:  # a seeded op starts anew in each session, so move it on first
-                run(sample.feeds)
-            again = [run(sample.feeds) for sample in self.samples]
-        is_same = all(np.array_equal(a[name], b[name]) for a, b in zip(self.answers, again) for name in a)
-        return is_same and not self.reference.keeps_state
+        again = self.later_answers(calls=2)  # a seeded op gives the same on each session's first call
+        return all(np.array_equal(a[name], b[name]) for a, b in zip(self.answers, again) for name in a)
 
     @functools.cached_property
     def nudged(self) -> Oracle:
@@ -71,6 +67,12 @@ class Oracle:
 
         samples = [Sample({name: nudge(array) for name, array in each.feeds.items()}, {}) for each in self.samples]
         return Oracle(self.reference, samples).ask()
+
+    def later_answers(self, calls: int) -> list[Arrays]:
+        """Return the outputs when the model has been given each sample this many times in a row."""
+        assert self.reference
+        with self.reference.tensors(self.reference.selection.outputs, calls=calls) as run:
+            return [run(sample.feeds) for sample in self.samples]
 
     def output(self, name: str) -> list[np.ndarray]:
         return [np.asarray(answer[name]) for answer in self.answers or ()]

@@ -24,6 +24,8 @@ from trtprep.validate.twin import edited, without_writes_to_constants
 Run = Callable[[Arrays], Arrays]
 # Colocation names nodes that may have been cut off, and recorded shapes may be for another batch.
 _DROPPED_ATTRS = ("_class", "_output_shapes")
+# No converted output depends on these, but a function that uses one would fail without its setup.
+_NEEDS_SETUP = ("SummaryWriter", "HashTable", "HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2")
 
 
 class Reference:
@@ -67,8 +69,8 @@ class Reference:
         return {name: results[declared[ref]] for name, ref in self.selection.outputs.items()}
 
     @contextlib.contextmanager
-    def tensors(self, fetches: Mapping[str, Ref], note: bool = False) -> Iterator[Run]:
-        """Yield a function from feeds to these tensors. Every call starts from the saved variables."""
+    def tensors(self, fetches: Mapping[str, Ref], note: bool = False, calls: int = 1) -> Iterator[Run]:
+        """Yield a function from feeds to these tensors. It starts from the saved variables and makes `calls` calls."""
         whole = read_nodes(self.graph_def)
         nodes, renamed = self._part(whole, list(fetches.values()), note)
         repaired = without_writes_to_constants(nodes)
@@ -89,7 +91,8 @@ class Reference:
                     is_restored = True
                 arrays = self.selection.bindings | {ref: feeds[name] for name, ref in self.selection.inputs.items()}
                 try:
-                    return dict(opened.run(wanted, {str(fed[ref]): array for ref, array in arrays.items()}))
+                    feed = {str(fed[ref]): array for ref, array in arrays.items()}
+                    return [dict(opened.run(wanted, feed)) for _ in range(calls)][-1]
                 except Exception as error:
                     raise RunError(error) from None
 
@@ -101,19 +104,17 @@ class Reference:
 
         def between(nodes: Nodes, rename: Callable[[Ref], Ref]) -> Nodes:
             cuts = set(map(rename, self.given))
-            return cut(
-                nodes, [rename(ref).node for ref in fetches if ref not in self.given], cuts, absent=["SummaryWriter"]
-            )
+            return cut(nodes, [rename(ref).node for ref in fetches if ref not in self.given], cuts, _NEEDS_SETUP)
 
         def as_written(ref: Ref) -> Ref:
             return unmoved.get(ref, ref)
 
         if all(as_written(ref).node in whole for ref in (*fetches, *self.given)):
             nodes = between(whole, as_written)
-            if not any(is_feed(node) and node.origin for node in nodes.values()):
+            if not any(node.op in _NEEDS_SETUP or (is_feed(node) and node.origin) for node in nodes.values()):
                 return nodes, as_written
         if note:
-            self.notes["with its calls inlined to reach the cuts"] = None
+            self.notes["with its calls inlined to leave out the rest"] = None
         inlined = read_nodes(self.graph_def)
         Library(self.graph_def).inline(inlined, self.selection.roots)
         return between(inlined, lambda ref: ref), lambda ref: ref

@@ -17,7 +17,12 @@ Results = list[list[np.ndarray]]
 
 
 def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value]) -> Results:
-    return list(map(list, zip(*run_model(model, [sample.feeds for sample in samples], values))))
+    return list(map(list, zip(*run_model(model, _feeds(model, samples), values))))
+
+
+def _feeds(model: Model, samples: Sequence[Sample]) -> list[dict[str, np.ndarray]]:
+    stored = {name: weights.load() for name, weights in model.constants.items()}
+    return [{name: (stored | sample.feeds)[name] for name in model.inputs} for sample in samples]
 
 
 def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequence[str]) -> Results:
@@ -27,10 +32,8 @@ def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequenc
     # The file is under test, not what ONNX Runtime would make of it.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    stored = {name: weights.load() for name, weights in model.constants.items()}
-    feeds = [{name: (sample.feeds | stored)[name] for name in model.inputs} for sample in samples]
     try:
         runner = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        return list(map(list, zip(*(runner.run(list(names), feed) for feed in feeds))))
+        return list(map(list, zip(*(runner.run(list(names), feed) for feed in _feeds(model, samples)))))
     except Exception as error:  # its exceptions share no base class
         raise RunError(error) from None

@@ -26,6 +26,7 @@ from trtprep.validate.oracle import Oracle
 from trtprep.validate.probes import replaced_tensors
 from trtprep.validate.reference import Reference
 from trtprep.validate.runners import Results, run_graph, run_onnx
+from trtprep.validate.samples import Sample
 
 _ROUNDING = "If an error of that size is only rounding for this model, say so with --rtol and --atol."
 
@@ -36,7 +37,12 @@ class Validator:
         self.frozen = frozen.copy()
         is_half = any(value.is_float and "16" in value.dtype for node in frozen.graph.walk() for value in node.outputs)
         self.tolerance = Tolerance(options.rtol, options.atol, is_half)
-        bound = [Ref.parse(name).short for name in options.bindings]
+        declared = [name for name, ref in source.inputs.items() if ref in selection.bindings]
+        bound = [
+            *declared,
+            *(Ref.parse(name).short for name in options.bindings),
+            *(ref.short for ref in selection.bindings),
+        ]
         given = read_samples(options.data, frozen, bound) if options.data else []
         self.waived: list[Edit] = []
         try:
@@ -81,11 +87,9 @@ class Validator:
     def check_onnx(self, model: Model, path: Path, with_hidden: tuple[Path, list[str]] | None, stage: Stage) -> None:
         """`with_hidden` is the same ONNX with further outputs: those of `hidden_tensors`, by these names."""
 
-        def run(inner: Sequence[Value]) -> Results:
-            results = run_onnx(path, model, self.oracle.samples, model.output_names)
-            return results + (
-                run_onnx(with_hidden[0], model, self.oracle.samples, with_hidden[1]) if with_hidden and inner else []
-            )
+        def run(samples: Sequence[Sample], inner: Sequence[Value]) -> Results:
+            results = run_onnx(path, model, samples, model.output_names)
+            return results + (run_onnx(with_hidden[0], model, samples, with_hidden[1]) if with_hidden and inner else [])
 
         self._conclude(
             stage, Checker(self.oracle, self.tolerance).check(model, run, [], with_expected=True), "the ONNX model"
@@ -110,8 +114,8 @@ class Validator:
         return Oracle(twin, self.original.samples).ask()
 
     def _check_graph(self, model: Model, oracle: Oracle, replaced: list[Value], with_expected: bool) -> list[Check]:
-        def run(inner: Sequence[Value]) -> Results:
-            return run_graph(model, oracle.samples, [*model.graph.results, *inner])
+        def run(samples: Sequence[Sample], inner: Sequence[Value]) -> Results:
+            return run_graph(model, samples, [*model.graph.results, *inner])
 
         return Checker(oracle, self.tolerance).check(model, run, replaced, with_expected)
 

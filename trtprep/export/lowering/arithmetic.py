@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from trtprep.graph.ir import Node, Value
 from trtprep.rewrite.driver import Editor, rewrite
 
 _COMPOSITES: dict[str, Callable[..., Value]] = {
     "Erfc": lambda build, x: build.op("Sub", 1.0, build.op("Erf", x)),
     "Inv": lambda build, x: build.op("Reciprocal", x),
+    "L2Loss": lambda build, x: build.op(
+        "Mul", build.op("Sum", build.op("Reshape", build.op("Mul", x, x), [-1]), 0), 0.5
+    ),
     "Rint": lambda build, x: build.op("Round", x),
     "ClipByValue": lambda build, x, low, high: build.op("Maximum", build.op("Minimum", x, high), low),
 }
@@ -47,15 +52,22 @@ def broadcast_selects(node: Node, editor: Editor) -> Value:
     return editor.op("SelectV2", condition, *choices)
 
 
-@rewrite("uint8 inside the graph carried as int32", ("Cast",))
-def widen_inner_uint8(node: Node, editor: Editor) -> Value | None:
-    """x -> uint8 -> float  becomes  x -> int32 -> modulo 256 -> float: TensorRT has uint8 only at its edges."""
+@rewrite("narrow integers inside the graph carried as int32", ("Cast",))
+def widen_narrow_integers(node: Node, editor: Editor) -> Value | None:
+    """x -> uint8 -> float  becomes  x -> int32 -> modulo 256 -> float, and the like for int8 and 16 bits.
+
+    TensorRT has uint8 only at its edges, and no 16-bit integers.
+    """
     narrow = node.inputs[0]
+    if narrow.dtype in ("uint8", "int8", "uint16", "int16") and narrow.op == "Cast":
+        limits = np.iinfo(narrow.dtype)
+        whole = editor.cast(narrow.node.inputs[0], "int32")
+        if limits.min:
+            whole = editor.op("Sub", whole, limits.min)
+        whole = editor.op("FloorMod", whole, 2**limits.bits)
+        return editor.cast(editor.op("AddV2", whole, limits.min) if limits.min else whole, node.output.dtype)
     if narrow.dtype != "uint8":
         return None
-    if narrow.op == "Cast":
-        whole = editor.op("FloorMod", editor.cast(narrow.node.inputs[0], "int32"), 256)
-        return editor.cast(whole, node.output.dtype)
     if node.output.dtype not in ("float32", "float16"):
         return editor.cast(editor.cast(narrow, "float32"), node.output.dtype)
     return None

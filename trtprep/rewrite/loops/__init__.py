@@ -1,1 +1,1 @@
-"""Loops: proving that one is a map, and batching its body."""
+"""Loops: batch a map, recognise a recurrent cell, unroll a short loop, and simplify the lists around them."""

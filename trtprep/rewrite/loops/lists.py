@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from trtprep.graph.ir import Node, Size, Value
@@ -65,7 +67,8 @@ def simplify_lists(node: Node, editor: Editor) -> Value | None:
     if node.op == "TensorListStack":
         return stacked
     # Inside a loop, a read of the list is what shows that the loop walks over the tensor.
-    is_in_loop = any(graph.owner and graph.owner.op == "While" for graph in node.graph.enclosing())
+    between = itertools.takewhile(lambda graph: graph is not items.node.graph, node.graph.enclosing())
+    is_in_loop = any(graph.owner and graph.owner.op == "While" for graph in between)
     if node.op == "TensorListGetItem" and is_in_loop:
         return None
     return editor.op("GatherV2", stacked, node.inputs[1], 0)

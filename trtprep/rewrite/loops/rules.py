@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import string
 
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import BATCH_NORM, CONVOLUTION, INTERPOLATING_RESIZE, MOVES_DATA, ops
-from trtprep.rewrite.loops.analysis import NotBatchable
+from trtprep.rewrite.loops.analysis import Declined
+from trtprep.rewrite.loops.index_rules import INDEX_RULES
 from trtprep.rewrite.loops.operand import BatchBuilder, Operand, Rule
 from trtprep.rewrite.loops.shape_rules import SHAPE_RULES
 
@@ -21,7 +23,7 @@ _ELEMENTWISE = ops(
     BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift SelectV2"""
 )
 # These treat every axis before their last few as a batch.
-_TRAILING_AXES = ops("Softmax LogSoftmax TopKV2 RGBToHSV HSVToRGB AdjustContrastv2 AdjustHue AdjustSaturation")
+_TRAILING_AXES = ops("Softmax LogSoftmax TopKV2 MatrixBandPart")
 # These have a batch axis of their own, as the first axis of their first input.
 _OWN_BATCH = (
     CONVOLUTION
@@ -33,6 +35,7 @@ _OWN_BATCH = (
 _AXIS_INPUT = {
     **dict.fromkeys(ops("Sum Mean Prod Max Min All Any EuclideanNorm ArgMax ArgMin Cumsum Cumprod"), 1),
     **dict.fromkeys(ops("ReverseV2 ExpandDims"), 1),
+    "Roll": 2,
     "Split": 0,
     "SplitV": 2,
     "ConcatV2": -1,
@@ -63,7 +66,7 @@ def _as_broadcasting(node: Node, operands: list[Operand], build: BatchBuilder) -
             values[0] = condition
         return [build.op("SelectV2", *values)]
     if node.op == "BiasAdd" and node.attrs["data_format"] != "NHWC":
-        raise NotBatchable("its channels come first")
+        raise Declined("its channels come first")
     return [functools.reduce(lambda total, value: build.op("AddV2", total, value), values)]
 
 
@@ -97,7 +100,7 @@ def _axis_attr(node: Node, operands: list[Operand], build: BatchBuilder) -> list
 def _own_batch(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
     """Fold the loop's batch into the op's own, and split it off again."""
     if node.op in BATCH_NORM and (node.attrs["is_training"] or any(value.uses for value in node.outputs[1:])):
-        raise NotBatchable("it takes statistics over its batch")
+        raise Declined("it takes statistics over its batch")
     data, others = operands[0].value, [operand.shared() for operand in operands[1:]]
     if data.shape and data.shape[1] == 1:
         result, *rest = build.like(node, [build.op("Squeeze", data, squeeze_dims=[1]), *others])
@@ -111,6 +114,49 @@ def _matmul(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Va
     return [build.op("BatchMatMulV2", *_aligned(operands, build), adj_x=node.attrs[first], adj_y=node.attrs[second])]
 
 
+def _einsum(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    equation = node.attrs["equation"]
+    letter = next(each for each in string.ascii_letters if each not in equation)
+    terms, result = equation.split("->")
+    terms = ",".join(letter * operand.batched + term for operand, term in zip(operands, terms.split(",")))
+    return build.like(node, [operand.value for operand in operands], equation=f"{terms}->{letter}{result}")
+
+
+def _one_hot(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    inputs = [operands[0].value, *(operand.shared() for operand in operands[1:])]
+    return build.like(node, inputs, axis=int(_shifted(np.array(node.attrs["axis"]))))
+
+
+def _l2_loss(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    squares = build.op("Square", operands[0].value)
+    return [build.op("Mul", build.op("Sum", squares, list(range(1, operands[0].rank + 1))), 0.5)]
+
+
+def _blocks(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    """These ops keep their blocks outside their own batch, so the loop's batch has to pass the blocks."""
+    data, others = operands[0].value, [operand.shared() for operand in operands[1:]]
+    count, blocks = build.sizes(data, 0, 1), [int(operands[1].constant().prod())]
+
+    def swapped(value: Value, first: object, second: object, rest: Value) -> Value:
+        pairs = build.op("Reshape", value, build.concat(first, second, [-1], rest))
+        return build.op("Transpose", pairs, [1, 0, *range(2, operands[0].rank + 2)])
+
+    image = build.sizes(data, 2)
+    data = swapped(data, count, blocks, image) if node.op == "BatchToSpaceND" else data
+    (result,) = build.like(node, [build.op("Reshape", data, build.concat([-1], image)), *others])
+    image = build.sizes(result, 1)
+    result = swapped(result, blocks, count, image) if node.op == "SpaceToBatchND" else result
+    return [build.op("Reshape", result, build.concat(count, [(node.output.shape or [None])[0] or -1], image))]
+
+
+def _transposed_convolution(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    sizes, kernel, data = operands[0].shared(), operands[1].shared(), operands[2].value
+    folded = build.op("Reshape", data, build.concat([-1], build.sizes(data, 2)))
+    image = build.op("StridedSlice", sizes, [1], [4], [1])
+    (result,) = build.like(node, [build.concat(build.sizes(folded, 0, 1), image), kernel, folded])
+    return [build.op("Reshape", result, build.concat(build.sizes(data, 0, 2), image))]
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **dict.fromkeys(ops("AddN BiasAdd ClipByValue Select"), _as_broadcasting),
@@ -119,5 +165,11 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(ops("Pack Unpack"), _axis_attr),
     **dict.fromkeys(_OWN_BATCH, _own_batch),
     **dict.fromkeys(ops("MatMul BatchMatMul BatchMatMulV2"), _matmul),
+    "Einsum": _einsum,
+    "OneHot": _one_hot,
+    "L2Loss": _l2_loss,
+    **dict.fromkeys(ops("SpaceToBatchND BatchToSpaceND"), _blocks),
+    "Conv2DBackpropInput": _transposed_convolution,
     **SHAPE_RULES,
+    **INDEX_RULES,
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
-from trtprep.rewrite.loops.analysis import NotBatchable
+from trtprep.rewrite.loops.analysis import Declined
 from trtprep.rewrite.loops.operand import BatchBuilder, Operand, Rule
 
 # For each op, what its per-axis inputs must say about the batch axis to leave it alone.
@@ -28,7 +28,7 @@ def answer_shape_query(node: Node, operands: list[Operand], build: BatchBuilder)
     return [build.op("Prod", shapes[0], 0)] if node.op == "Size" else shapes
 
 
-def _entry_per_axis(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+def entry_per_axis(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
     inputs = [operands[0].value, *(operand.shared() for operand in operands[1:])]
     for position, entry in enumerate(_BATCH_ENTRIES[node.op], start=1):
         inputs[position] = build.op("ConcatV2", np.array([entry], inputs[position].dtype), inputs[position], 0)
@@ -50,7 +50,7 @@ def _squeeze(node: Node, operands: list[Operand], build: BatchBuilder) -> list[V
     if not axes:
         # With no axes it would squeeze a batch of one too.
         if data.shape is None or None in data.shape[1:]:
-            raise NotBatchable("which axes it removes is only known at run time")
+            raise Declined("which axes it removes is only known at run time")
         axes = [axis for axis, size in enumerate(data.shape[1:]) if size == 1]
     return build.like(node, [data], squeeze_dims=[axis + (axis >= 0) for axis in axes]) if axes else [data]
 
@@ -58,7 +58,7 @@ def _squeeze(node: Node, operands: list[Operand], build: BatchBuilder) -> list[V
 def _broadcast(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
     data, sizes = operands if node.op == "BroadcastTo" else reversed(operands)
     if node.output.rank is None:
-        raise NotBatchable("its result's rank is unknown")
+        raise Declined("its result's rank is unknown")
     return [build.op("BroadcastTo", build.with_rank(data, node.output.rank), build.after_batch(sizes.shared()))]
 
 
@@ -67,25 +67,12 @@ def _ensure_shape(node: Node, operands: list[Operand], build: BatchBuilder) -> l
     return build.like(node, [operands[0].value], shape=None if shape is None else (None, *shape))
 
 
-def _gather(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
-    table, indices = operands[:2]
-    axis = int(operands[2].constant()) % table.rank
-    if node.attrs["batch_dims"]:
-        raise NotBatchable("it has batch dimensions of its own")
-    if not indices.batched:
-        return build.like(node, [table.value, indices.value, axis + 1])
-    if not table.batched and axis == 0:
-        return build.like(node, [table.value, indices.value, 0])
-    return build.like(node, [build.stacked(table), indices.value, axis + 1], batch_dims=1)
-
-
 SHAPE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(_BATCH_ENTRIES, _entry_per_axis),
+    **dict.fromkeys(_BATCH_ENTRIES, entry_per_axis),
     "Transpose": _transpose,
     "Reshape": _reshape,
     "Squeeze": _squeeze,
     "BroadcastTo": _broadcast,
     "Fill": _broadcast,
     "EnsureShape": _ensure_shape,
-    "GatherV2": _gather,
 }
