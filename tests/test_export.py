@@ -1,3 +1,4 @@
+import functools
 import random
 
 import keras
@@ -10,7 +11,7 @@ import tf_keras
 import trtprep
 from trtprep.export import onnx_file
 
-from support import assert_close, batch_of, conv, data_for, spec, weights
+from support import assert_close, batch_of, conv, data_for, spec, tf1, weights
 
 
 def classifier(layers, x):
@@ -95,6 +96,27 @@ def test_resizes_match_under_every_corner_convention(bench, op, corners):
         return [tf.cast(getattr(tf.raw_ops, op)(images=x, size=size, **corners), tf.float32) for size in sizes]
 
     bench.built(model, x=batch_of(7, 10, 2, dtype="uint8")).assert_matches(tolerance=5e-7)
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        *(
+            functools.partial(tf.image.resize, method=method, antialias=antialias)
+            for method in ("bilinear", "bicubic", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+            for antialias in (False, True)
+        ),
+        *(
+            functools.partial(tf1.image.resize, method=method, align_corners=align)
+            for method in ("bicubic", "area")
+            for align in (False, True)
+        ),
+    ],
+)
+def test_resizes_of_open_image_sizes(bench, resize):
+    options = {"input": "x=-1x3..12..31x4..12..29x2"}
+    result = bench.built(lambda x: [resize(x, [7, 17]), resize(x, [1, 5])], options=options, x=batch_of(None, None, 2))
+    result.assert_matches()
 
 
 @pytest.mark.parametrize(("padding", "size"), [("SAME", 10), ("SAME", 9), ("VALID", 11), ("VALID", 12)])

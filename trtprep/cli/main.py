@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         verbose = arguments.verbose
         arguments.run(arguments)
     except KeyboardInterrupt:
-        _say("interrupted.", "Any bundle that was there is unchanged.")
+        _say("interrupted.", "Nothing was left half written.")
         return _INTERRUPTED
     except TrtprepError as error:
         if verbose and error.__cause__:

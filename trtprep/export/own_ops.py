@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trtprep.export.lowering.resize import BY_MATRIX, image_sizes, repeats_pixels
+from trtprep.export.lowering.resize import image_sizes, repeats_pixels
 from trtprep.export.slices import map_reverse, map_strided_slice
 from trtprep.export.tensors import OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import Unsupported
@@ -104,7 +104,6 @@ OWN_MAPPINGS: dict[str, Mapping] = {
     "SelectV2": _select,
     "StridedSlice": map_strided_slice,
     "ReverseV2": map_reverse,
-    **dict.fromkeys(BY_MATRIX, _refuse("this method needs fixed image sizes; set them with --input")),
     **dict.fromkeys(BATCH_NORM, _refuse("the model reads its batch statistics")),
     **dict.fromkeys(CUDNN_RNN, _refuse("only one layer in one direction, with constant weights, can be unpacked")),
     "CropAndResize": _refuse("tf2onnx's form of it gives wrong values"),

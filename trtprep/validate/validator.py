@@ -79,10 +79,11 @@ class Validator:
                 Check("replaced tensors", "structure", "passed", f"{len(replaced)} of {count} were compared")
             )
         checks = self._check_graph(model, self.oracle, replaced, with_expected=True)
-        if any(check.status == "failed" and check.kind != "expected" for check in checks):
-            stage.checks += checks
-            self._blame(before)
-        self._conclude(stage, checks, "the rewritten graph")
+        try:
+            self._conclude(stage, checks, "the rewritten graph")
+        except ConversionError as error:
+            is_ours = any(check.status == "failed" and check.kind != "expected" for check in checks)
+            raise (self._blame(before) if is_ours else None) or error from None
 
     def check_onnx(self, model: Model, path: Path, with_hidden: tuple[Path, list[str]] | None, stage: Stage) -> None:
         """`with_hidden` is the same ONNX with further outputs: those of `hidden_tensors`, by these names."""
@@ -120,7 +121,7 @@ class Validator:
         return Checker(oracle, self.tolerance).check(model, run, replaced, with_expected)
 
     def _conclude(self, stage: Stage, checks: list[Check], subject: str) -> None:
-        stage.checks += [check for check in checks if check not in stage.checks]
+        stage.checks += checks
         described = [self.oracle.reference.describe()] if self.oracle.reference and self.oracle.answers else []
         expected = ["the expected outputs in --data"] if any(check.kind == "expected" for check in checks) else []
         stage.reference = "; and ".join([*expected, *described]) or None
@@ -138,8 +139,8 @@ class Validator:
         name = first.name if first.name == WHOLE_MODEL else f"'{first.name}'"
         raise ConversionError(f"{subject} gives other answers than the source: {name} {first.detail}.{also}", _ROUNDING)
 
-    def _blame(self, before: Model) -> None:
-        """Rewrite again, checking after each step, and raise an error that names the first bad one."""
+    def _blame(self, before: Model) -> ConversionError | None:
+        """Rewrite again, checking after each step, and return an error that names the first bad one."""
         editor = Editor(before, self.options, Stage("rewrite"))
         oracles = {0: self.original}
 
@@ -154,10 +155,11 @@ class Validator:
             return next((check for check in checks if check.status == "failed"), None)
 
         if first_failure():
-            return  # it was edited before the rewrites began
+            return None  # it was edited before the rewrites began
         for step in rewrite_steps(editor):
             if check := first_failure():
-                raise ConversionError(
+                return ConversionError(
                     f"the rewrite {step.name} changed the answers: '{check.name}' {check.detail}.",
                     f"Convert without it by adding --skip {step.name}. {_ROUNDING}",
                 )
+        return None

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtprep.export.lowering.resize_weights import resize_matrix
 from trtprep.graph.ir import Node, Value
 from trtprep.rewrite.driver import Editor, rewrite
 from trtprep.tfbridge.kernels import evaluate
 
-BY_MATRIX = ("ResizeArea", "ResizeBicubic", "ScaleAndTranslate")
-_LONGEST_SIDE = 8192
+_LONGEST_SIDE = 8192  # past it, the identity matrix would be too large
 
 
-@rewrite("resizes turned into two matrix products", BY_MATRIX)
-def resize_by_matrices(node: Node, editor: Editor) -> Value | None:
-    """Resize(x)  becomes  rows @ x @ columns.
+@rewrite("resizes turned into two matrix products", ("ResizeArea", "ResizeBicubic", "ScaleAndTranslate"))
+def resize_by_matrices(node: Node, editor: Editor) -> Value:
+    """Resize(x)  becomes  rows @ x @ columns, for area, bicubic and filtered resizes.
 
-    A resize is linear and treats rows and columns apart. So TensorFlow itself can tell us its weights,
-    by resizing an identity matrix, whatever the method and the corner convention.
+    A resize is linear and treats rows and columns apart. With fixed sizes TensorFlow itself gives the weights,
+    by resizing an identity matrix. With open sizes the engine computes them.
     """
     sizes = image_sizes(node)
-    if sizes is None or max(map(max, sizes)) > _LONGEST_SIDE:
-        return None
-    rows, columns = (_weights(node, axis, np.eye(sizes[axis][0], dtype="float32")) for axis in (0, 1))
+    if sizes and max(map(max, sizes)) <= _LONGEST_SIDE:
+        identities = [np.eye(old, dtype="float32") for old, _ in sizes]
+        rows, columns = (editor.constant(_weights(node, axis, identities[axis])) for axis in (0, 1))
+    else:
+        rows, columns = (resize_matrix(node, axis, editor) for axis in (0, 1))
     planes = editor.op("Transpose", editor.cast(node.inputs[0], "float32"), [0, 3, 1, 2])
-    resized = editor.op("BatchMatMulV2", rows, editor.op("BatchMatMulV2", planes, columns.T.copy()))
+    resized = editor.op("BatchMatMulV2", rows, editor.op("BatchMatMulV2", planes, columns, adj_y=True))
     return editor.op("Transpose", resized, [0, 2, 3, 1])
 
 
