@@ -143,6 +143,27 @@ def test_error_within_the_models_own_rounding_is_unverified_and_a_larger_one_fai
         bench.rewritten(amplifier, x=batch_of(100))
 
 
+def test_stray_flips_at_a_rounding_step_are_unverified_and_a_wrong_rounding_fails(bench, monkeypatch):
+    def to_bytes(x):
+        return tf.cast(tf.sigmoid(x) * 255, tf.uint8)
+
+    def shifted_by(amount):
+        def shift(node, editor):
+            is_done = node.output.users[0].op == "AddV2"
+            return None if is_done else editor.op("AddV2", *editor.like(node, node.inputs), amount)
+
+        return rewrite("planted", ("Mul",))(shift)
+
+    with monkeypatch.context() as patch:
+        plant(patch, shifted_by(2e-4))
+        report = bench.rewritten(to_bytes, x=batch_of(20_000)).report
+    assert report.status == "unverified"
+    assert "rounds to whole numbers" in report.stage("rewrite").checks[-1].detail
+    plant(monkeypatch, shifted_by(0.01))  # within the tolerance before the cast, but it moves 1% of the results
+    with pytest.raises(trtprep.ConversionError, match="changed the answers: 'y0' is off by 1"):
+        bench.rewritten(to_bytes, x=batch_of(20_000))
+
+
 def test_indices_are_valid_and_varied(bench):
     result = bench.exported(
         lambda ids: tf.gather(weights(3, 4), tf.reshape(ids, [-1])), ids=batch_of(20, dtype="int64")

@@ -11,9 +11,9 @@ from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.report.model import Check
 from trtprep.tfbridge.kernels import RunError
-from trtprep.validate.compare import Tolerance, compare, is_lost_in_noise, proves_nothing
+from trtprep.validate.compare import Tolerance, compare, is_lost_in_noise, is_stray, proves_nothing
 from trtprep.validate.oracle import Oracle
-from trtprep.validate.probes import depends_on_data, hidden_tensors
+from trtprep.validate.probes import depends_on_data, follows_rounding, hidden_tensors
 from trtprep.validate.runners import Results
 from trtprep.validate.samples import Sample
 
@@ -52,10 +52,9 @@ class Checker:
                 return list(unverified.values())
             return [Check(WHOLE_MODEL, "output", "failed", f"does not run: {error}")]
 
-        for source, got in zip(sources, results[len(model.outputs) :]):
+        for value, source, got in zip(inner, sources, results[len(model.outputs) :]):
             check = compare(Ref.parse(source).short, "inner", wanted[source], got, self.tolerance)
-            if self._may_be_noise(check):
-                self._weigh_noise(check, wanted[source], got, oracle.nudged.inner(sources)[source])
+            self._weigh(check, value, wanted[source], got, lambda source=source: oracle.nudged.inner(sources)[source])
             checks.append(check)
             if check.status == "unverified":  # then it can't vouch for an output either
                 hidden = {name: value for name, value in hidden.items() if value.source != source}
@@ -94,23 +93,23 @@ class Checker:
     def _output(self, name: str, value: Value, got: Series, before_squashing: Series | None) -> Check:
         wants = self.oracle.output(name)
         check = compare(name, "output", wants, got, self.tolerance)
-        if self._may_be_noise(check):
-            self._weigh_noise(check, wants, got, self.oracle.nudged.output(name))
+        self._weigh(check, value, wants, got, lambda: self.oracle.nudged.output(name))
         reason = check.status == "passed" and proves_nothing(wants, self.tolerance)
         if reason and proves_nothing(before_squashing or wants, self.tolerance) and depends_on_data(value):
             check.status = "unverified"
             check.detail = f"'{name}' {reason}, which proves nothing; give real inputs with --data"
         return check
 
-    def _may_be_noise(self, check: Check) -> bool:
+    def _weigh(self, check: Check, value: Value, wants: Series, gots: Series, nudged: Callable[..., Series]) -> None:
+        """Some models blow rounding errors up past the tolerance. Then the samples neither convict nor clear them."""
         is_default = self.tolerance.rtol is None and self.tolerance.atol is None
-        return check.status == "failed" and check.max_error is not None and is_default
-
-    def _weigh_noise(self, check: Check, wants: Series, gots: Series, nudged: Series) -> None:
-        """A deep model can blow rounding up past the tolerance. Then the samples neither convict nor clear it."""
-        if is_lost_in_noise(wants, gots, nudged, self.tolerance):
-            check.status = "unverified"
-            check.detail = (
-                f"'{check.name}' is off by {check.max_error:.2g}, but the source moves as much "
-                "when its inputs change in their last bits; give real inputs with --data"
-            )
+        if check.status != "failed" or check.max_error is None or not is_default:
+            return
+        if is_stray(wants, gots) and follows_rounding(value):
+            reason = "in a few places, after the model rounds to whole numbers"
+        elif is_lost_in_noise(wants, gots, nudged(), self.tolerance):
+            reason = "but the source moves as much when its inputs change in their last bits"
+        else:
+            return
+        check.status = "unverified"
+        check.detail = f"'{check.name}' is off by {check.max_error:.2g}, {reason}; to accept that, give --atol"

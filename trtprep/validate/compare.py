@@ -17,6 +17,7 @@ _FLOOR = 1e-6
 # A model rounds at every layer, and a nudge only at its inputs.
 _NOISE_FACTOR = 4
 _MOST_NOISE = 1e-2
+_MOST_STRAY = 2e-4  # root mean square: in an 8-bit image, one pixel in 400 that is off by 1
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,20 @@ def is_lost_in_noise(wants: Sequence[Any], gots: Sequence[Any], nudged: Sequence
             return False
         noise = _NOISE_FACTOR * np.abs(want - moved).max()
         if not np.abs(want - got).max() <= min(noise, _MOST_NOISE * np.abs(want).max()):
+            return False
+    return True
+
+
+def is_stray(wants: Sequence[Any], gots: Sequence[Any]) -> bool:
+    """Are the errors small and rare, as when a few values fall on the other side of a rounding step?"""
+    for want, got in zip(wants, gots, strict=True):
+        if np.shape(want) != np.shape(got):
+            return False
+        error, peak = np.abs(np.subtract(want, got, dtype="float64")), np.abs(want, dtype="float64").max(initial=0)
+        if not (
+            error.max(initial=0) <= _MOST_NOISE * peak
+            and np.square(error).sum() <= error.size * (_MOST_STRAY * peak) ** 2
+        ):
             return False
     return True
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
-from trtprep.graph.ir import Value
+from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import RESHAPING, ops
 from trtprep.graph.model import Model
-from trtprep.graph.order import reachable
+from trtprep.graph.order import ancestors, reachable
 
 # These can map a large error to a small one, or to none.
 _SQUASHING = ops("Softmax Sigmoid Tanh ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Round Sign")
 _PASSING = RESHAPING | ops("Identity Cast Transpose")
+_ROUNDING = ops("Floor Ceil Round Rint")
 _MOST_ELEMENTS = 16_000_000  # of replaced tensors, for each row of a sample
 
 
@@ -44,6 +45,16 @@ def depends_on_data(value: Value) -> bool:
         return [] if each.op in ("Shape", "Size", "Rank", "ZerosLike", "OnesLike") else [*each.node.inputs, *results]
 
     return any(each.op == "Input" for each in reachable([value], producers))
+
+
+def follows_rounding(value: Value) -> bool:
+    """Is the value computed from data that was rounded to whole numbers?"""
+
+    def rounds(node: Node) -> bool:
+        is_truncated = node.op == "Cast" and "int" in node.output.dtype and not node.attrs.get("is_exact")
+        return (is_truncated or node.op in _ROUNDING) and node.inputs[0].is_float and depends_on_data(node.inputs[0])
+
+    return any(map(rounds, ancestors([value])))
 
 
 def _is_comparable(value: Value) -> bool:
