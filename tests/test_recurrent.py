@@ -138,6 +138,20 @@ def test_dynamic_rnn_with_lengths(bench, dialect, name):
         assert_close(result.run(feeds), run_graph_def(frozen, feeds, names))
 
 
+def test_bidirectional_dynamic_rnn_is_checked_on_lengths_that_span_the_sequence(bench, dialect):
+    with graph_mode(dialect) as graph, tf1.Session() as session:
+        x, lengths = tf1.placeholder(tf.float32, [None, 60, 3], "x"), tf1.placeholder(tf.int64, [None], "lengths")
+        cells = legacy_cells.LSTMCell(4), legacy_cells.GRUCell(4)
+        tf.concat(tf1.nn.bidirectional_dynamic_rnn(*cells, x, lengths, dtype=tf.float32)[0], 2, name="y")
+        session.run(tf1.global_variables_initializer())
+        frozen = tf1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
+    result = bench.convert(bench.save(frozen), "build", output="y")
+    assert steppers(result) == {"LSTM": 1, "GRU": 1}
+    assert 12 < np.load(result.folder / "golden.npz")["in/lengths"].max() <= 60
+    feeds = {"x": data_for(batch_of(60, 3), 3), "lengths": np.array([60, 0, 17])}
+    assert_close(result.run(feeds), run_graph_def(frozen, feeds, ["y"]))
+
+
 @pytest.mark.parametrize(
     ("op", "longest", "attrs", "expected"),
     [

@@ -35,7 +35,7 @@ def convert(model: Any, out_dir: PathLike, **options: Any) -> Report:
     Raises `InputError` for a bad argument or file, and `ConversionError` if a stage or a check fails.
     """
     with Conversion(model, out_dir, **options) as conversion:
-        conversion.run_until(conversion.options.until)
+        conversion._run_until(conversion.options.until)
         return conversion.save()
 
 
@@ -79,23 +79,23 @@ class Conversion:
 
     def freeze(self) -> Model:
         """Read the source into one graph, and return it."""
-        return self.run_until("freeze").model
+        return self._run_until("freeze").model
 
     def rewrite(self) -> Model:
         """Batch its loops, remove training and debug ops and fold it, and return it."""
-        return self.run_until("rewrite").model
+        return self._run_until("rewrite").model
 
     def export(self) -> None:
         """Make model.onnx."""
-        self.run_until("export")
+        self._run_until("export")
 
     def build(self) -> None:
         """Make model.engine."""
-        self.run_until("build")
+        self._run_until("build")
 
     def save(self) -> Report:
         """Store what the stages so far have made, in place of any earlier bundle."""
-        stages = self.run_until("freeze")
+        stages = self._run_until("freeze")
         with self._failures_reported():
             self._progress("writing the bundle")
             self._versions |= stages.write_other_files()
@@ -115,7 +115,7 @@ class Conversion:
         self._is_open = False
         return report
 
-    def run_until(self, last: str) -> Stages:
+    def _run_until(self, last: str) -> Stages:
         if not self._is_open:
             raise RuntimeError("a Conversion is used once, inside a `with` block, and not after it has failed")
         for stage in self.report.stages[: STAGES.index(last) + 1]:

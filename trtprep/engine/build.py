@@ -87,7 +87,7 @@ def _explain(result: dict[str, Any], engine_path: Path) -> Exception:
         )
     # Without a GPU, later errors are often about CUDA and mislead.
     reason = _readable(next((text for text in errors if "CUDA" not in text), "it gives no reason"))
-    subject = f"node '{result['node']}'" if result.get("node") else "the model"
+    subject = f"node '{result['node']}' (ONNX {result['op']})" if result.get("node") else "the model"
     return ConversionError(f"TensorRT can't {result['failed']} {subject}: {reason}.", _CUT_IT_OFF)
 
 

@@ -35,7 +35,12 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     if not parser.parse_from_file(request["onnx"]):
         first = parser.get_error(0)
         logged = [text for text in result["errors"][:1] if "API Usage Error" in text or "Error Code" in text]
-        return result | {"failed": "parse", "node": first.node_name(), "errors": [*logged, first.desc()]}
+        return result | {
+            "failed": "parse",
+            "node": first.node_name(),
+            "op": first.node_operator(),
+            "errors": [*logged, first.desc()],
+        }
 
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index) for index in range(network.num_outputs)]

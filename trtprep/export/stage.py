@@ -22,7 +22,7 @@ from trtprep.export.lowering.images import pad_by_slices, patches_by_convolution
 from trtprep.export.lowering.lists import make_lists_dense
 from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
 from trtprep.export.lowering.normalisation import expand_batch_norm, reshape_leading_bias
-from trtprep.export.lowering.recurrent import fuse_recurrent_cells
+from trtprep.export.lowering.recurrent import fuse_recurrent_cells, reverse_at_least_one_step
 from trtprep.export.lowering.resize import resize_by_blending, resize_by_gathers, resize_by_matrices
 from trtprep.export.mapping import map_graph
 from trtprep.export.onnx_file import write_onnx
@@ -46,6 +46,7 @@ LOWERINGS = [
     resize_by_blending,
     pad_by_slices,
     patches_by_convolution,
+    reverse_at_least_one_step,
     expand_batch_norm,
     reshape_leading_bias,
     expand_composites,

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtprep.errors import ConversionError
-from trtprep.graph.ir import Value
+from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import MOVES_DATA
 from trtprep.graph.model import Model
-from trtprep.graph.order import reachable
+from trtprep.graph.order import operands, reachable
 from trtprep.specs import Range, format_shape
 
 _SEED = 20
@@ -107,7 +107,7 @@ def _array(value: Value, shape: tuple[int, ...], turn: int, style: Style, random
 
 
 def _index_count(value: Value) -> int | None:
-    """If the input is used as an index, return how many values are valid."""
+    """If the input is used as an index or a sequence length, return how many values are valid."""
 
     def onward(each: Value) -> list[Value]:
         passing = [
@@ -117,16 +117,32 @@ def _index_count(value: Value) -> int | None:
         ]
         return [output for node in passing for output in node.outputs]
 
-    counts = []
-    for each in reachable([value], onward):
-        for node, position in each.uses:
-            table = node.inputs[0].shape
-            if node.op in ("Gather", "GatherV2") and position == 1 and table:
-                axis = node.inputs[2].known if node.op == "GatherV2" else 0
-                counts.append(1 if axis is None else table[int(axis)] or 1)
-            elif node.op == "GatherNd" and position == 1 and table:
-                counts.append(min(size or 1 for size in table[: (each.shape or [None])[-1]]))
-            elif node.op == "OneHot" and position == 0 and node.inputs[1].known is not None:
-                counts.append(int(node.inputs[1].known))
+    counts = [
+        count
+        for each in reachable([value], onward)
+        for node, position in each.uses
+        if (count := _valid_count(node, position))
+    ]
     most = 256 if value.dtype == "uint8" else 2**31 - 1
     return min(most, *counts) if counts else None
+
+
+def _valid_count(node: Node, position: int) -> int | None:
+    shape = node.inputs[0].shape
+    if node.op == "OneHot" and position == 0 and node.inputs[1].known is not None:
+        return int(node.inputs[1].known)
+    if position != 1 or shape is None:
+        return None
+    if node.op in ("Gather", "GatherV2"):
+        axis = node.inputs[2].known if node.op == "GatherV2" else 0
+        return 1 if axis is None else shape[int(axis)] or 1
+    if node.op == "GatherNd":
+        return min(size or 1 for size in shape[: (node.inputs[1].shape or [None])[-1]])
+    # A sequence's length may be anything from 0 to all of its steps.
+    if node.op == "ReverseSequence":
+        return (shape[node.attrs["seq_dim"]] or 1) + 1
+    loop = node.graph.owner
+    if node.op == "GreaterEqual" and not shape and loop and loop.op == "While" and not node.inputs[1].is_float:
+        steps = [value.shape[0] for value in operands(loop) if value.dtype == "variant" and value.shape]
+        return max(filter(None, steps), default=-1) + 1
+    return None

@@ -1,4 +1,4 @@
-"""Turn a loop over a standard cell into ONNX's LSTM or GRU."""
+"""Recurrent layers: ONNX's LSTM and GRU for the standard cells, and the sequence ops around them."""
 
 from __future__ import annotations
 
@@ -53,6 +53,16 @@ def fuse_recurrent_cells(node: Node, editor: Editor) -> list[Value] | None:
     editor.stage.notice(f"The loop '{node.name}' is a standard cell, and is now one {cell.op} node.")
     results = dict(zip(cell.states, last)) | {at: loop.final_counter(at, count, editor) for at in loop.counters}
     return [results.get(at) or editor.op("TensorListFromTensor", outputs, -1) for at in range(len(node.outputs))]
+
+
+@rewrite("empty sequences reversed as sequences of one", ("ReverseSequence",))
+def reverse_at_least_one_step(node: Node, editor: Editor) -> list[Value]:
+    """ReverseSequence(x, lengths)  becomes  ReverseSequence(x, max(lengths, 1)), which means the same.
+
+    For a length of 0, ONNX Runtime 1.23 leaves the row unwritten.
+    """
+    data, lengths = node.inputs
+    return editor.like(node, [data, editor.op("Maximum", lengths, editor.constant(1, lengths.dtype))])
 
 
 def _weights(cell: Cell, state: Value) -> list[np.ndarray]:
