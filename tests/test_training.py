@@ -76,6 +76,11 @@ def test_other_randomness_is_refused_by_name(bench, function, op, options):
         bench.convert(bench.frozen(function, x=batch_of(3)), **options)
 
 
+def test_dropout_that_almost_never_drops_still_counts_as_random(bench):
+    with pytest.raises(trtprep.ConversionError, match="other answers on each call"):
+        bench.convert(bench.frozen(lambda x: tf.nn.dropout(x, 1e-6), x=batch_of(3)), "freeze")
+
+
 def test_a_seed_that_moves_on_is_random_and_a_fixed_one_is_not(bench):
     generator = tf.random.Generator.from_seed(1)
     moving = bench.saved_model(lambda x: x + generator.normal([3]), [generator], x=batch_of(3))

@@ -48,13 +48,6 @@ class Oracle:
             self.reason = "" if answers else "samples can't be made for these inputs, so give some with --data"
         return self
 
-    def repeats(self) -> bool:
-        """Does the reference give the same answers again? Dropout that keeps everything does."""
-        if self.reference is None or self.answers is None:
-            return False
-        again = self.later_answers(calls=2)  # a seeded op gives the same on each session's first call
-        return all(np.array_equal(a[name], b[name]) for a, b in zip(self.answers, again) for name in a)
-
     @functools.cached_property
     def nudged(self) -> Oracle:
         """Return the oracle for these samples with every float moved in its last bits."""

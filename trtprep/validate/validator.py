@@ -16,7 +16,10 @@ from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.options import Options
 from trtprep.report.model import Check, Stage
-from trtprep.rewrite.driver import Editor
+from trtprep.rewrite.dead_branches import remove_dead_branches
+from trtprep.rewrite.driver import Editor, apply
+from trtprep.rewrite.dropout import bypass_dropout
+from trtprep.rewrite.identities import remove_identities
 from trtprep.rewrite.randomness import random_nodes
 from trtprep.rewrite.stage import rewrite_steps
 from trtprep.validate.checker import WHOLE_MODEL, Checker
@@ -58,7 +61,7 @@ class Validator:
     def check_frozen(self, model: Model, stage: Stage) -> None:
         if self.oracle.note:
             stage.notice(self.oracle.note)
-        if (random := random_nodes(model)) and not self.oracle.repeats():
+        if (random := random_nodes(model)) and self._is_really_random(model):
             if self.options.until == "freeze":
                 raise ConversionError(
                     f"the model gives other answers on each call: node '{random[0].name}' ({random[0].op}) is random.",
@@ -105,6 +108,13 @@ class Validator:
             return {}
         feeds = {f"in/{name}": array for name, array in samples[position].feeds.items() if name in model.inputs}
         return feeds | {f"out/{name}": np.asarray(array) for name, array in outputs.items()}
+
+    def _is_really_random(self, model: Model) -> bool:
+        """Dropout that keeps everything has a random op, and yet gives the same answers on each call."""
+        editor = Editor(model.copy(), self.options, Stage("freeze"))
+        for step in (remove_identities, remove_dead_branches, bypass_dropout):
+            apply(step, editor)
+        return bool(editor.edits or random_nodes(editor.model))
 
     def _oracle_after(self, edits: Sequence[Edit | None]) -> Oracle:
         if not edits:
