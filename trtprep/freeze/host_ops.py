@@ -35,7 +35,7 @@ def refuse_host_ops(model: Model, nodes: Nodes, for_engine: bool) -> None:
 
     live = reachable(
         (value.node for value in model.graph.results),
-        lambda node: [v.node for v in (*node.inputs[: 1 if node.op == "Print" else None], *_results(node))],
+        lambda node: [v.node for v in (*node.inputs[: 1 if node.op == "Print" else None], *node.region_results)],
     )
     if not (blocked := [node for node in live if is_host_op(node)]):
         return
@@ -84,10 +84,6 @@ def suggest_cut(model: Model, blocked: Iterable[Node], nodes: Nodes) -> str:
     if not flags or not (kept or ends) or any(value.node in front for value in model.graph.results):
         return "Rebuild the model without that part, or cut it off with --input and --output."
     return f"Leave that part to the host, by converting with:  {' '.join(flags)}"
-
-
-def _results(node: Node) -> list[Value]:
-    return [value for region in node.regions.values() for value in region.results]
 
 
 def _outermost(node: Node) -> Node:

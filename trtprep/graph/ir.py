@@ -115,6 +115,15 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def region_results(self) -> list[Value]:
+        return [value for region in self.regions.values() for value in region.results]
+
+    def branches(self) -> list[tuple[Node, bool]]:
+        """Return each If around this node, innermost first, and whether the node is on its true side."""
+        owners = ((graph.owner, graph) for graph in self.graph.enclosing())
+        return [(owner, graph is owner.regions["then"]) for owner, graph in owners if owner and owner.op == "If"]
+
     def set_inputs(self, inputs: Iterable[Value]) -> None:
         for position, value in enumerate(self.inputs):
             del value.uses[self, position]

@@ -66,8 +66,7 @@ def ancestors(values: Iterable[Value]) -> dict[Node, None]:
     """Return the nodes that compute these values, without those that are only there for an effect."""
 
     def producers(node: Node) -> list[Node]:
-        results = [value for region in node.regions.values() for value in region.results]
-        return [value.node for value in (*node.inputs, *results)]
+        return [value.node for value in (*node.inputs, *node.region_results)]
 
     return reachable((value.node for value in values), producers)
 

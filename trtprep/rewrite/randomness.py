@@ -26,8 +26,7 @@ def random_nodes(model: Model) -> list[Node]:
 
 
 def _in_dead_branch(node: Node) -> bool:
-    branches = [(graph, graph.owner) for graph in node.graph.enclosing() if graph.owner and graph.owner.op == "If"]
-    known = [(graph is owner.regions["then"], owner.inputs[0].known) for graph, owner in branches]
+    known = [(is_then, owner.inputs[0].known) for owner, is_then in node.branches()]
     return any(condition is not None and bool(condition.all()) != is_then for is_then, condition in known)
 
 
@@ -45,12 +44,11 @@ def refuse_randomness(model: Model) -> None:
 
 def switch_off_hint(node: Node) -> str | None:
     """Return the advice to bind an input, if that input decides whether the node runs."""
-    for graph in node.graph.enclosing():
-        if graph.owner and graph.owner.op == "If":
-            flag, runs_when = graph.owner.inputs[0], graph is graph.owner.regions["then"]
-            while flag.op in ("LogicalNot", "Squeeze"):
-                flag, runs_when = flag.node.inputs[0], runs_when != (flag.op == "LogicalNot")
-            if flag.op == "Input" and flag.node.graph.owner is None:
-                binding = shlex.quote(f"{flag.name}={str(not runs_when).lower()}")
-                return f"Input '{flag.name}' switches it on. For inference, add:  --set {binding}"
+    for owner, runs_when in node.branches():
+        flag = owner.inputs[0]
+        while flag.op in ("LogicalNot", "Squeeze"):
+            flag, runs_when = flag.node.inputs[0], runs_when != (flag.op == "LogicalNot")
+        if flag.op == "Input" and flag.node.graph.owner is None:
+            binding = shlex.quote(f"{flag.name}={str(not runs_when).lower()}")
+            return f"Input '{flag.name}' switches it on. For inference, add:  --set {binding}"
     return None

@@ -34,4 +34,4 @@ def scalar(value: Value, depth: int = 8) -> float:
 
 def switched_at_run_time(node: Node) -> bool:
     """Is the node in a branch? Once dead branches are gone, such a branch is the caller's choice."""
-    return any(graph.owner and graph.owner.op == "If" for graph in node.graph.enclosing())
+    return bool(node.branches())

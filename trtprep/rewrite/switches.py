@@ -100,11 +100,7 @@ def _controlled(flag: Value, live: Collection[Node]) -> list[Node]:
     )
     nodes = {user: None for value in scalars for user in value.users if not makes_scalars(user)}
     # A choice answers for what is inside it.
-    outermost = [
-        node
-        for node in nodes
-        if not any(graph.owner in nodes and graph.owner.op == "If" for graph in node.graph.enclosing() if graph.owner)
-    ]
+    outermost = [node for node in nodes if not any(owner in nodes for owner, _ in node.branches())]
     return [
         node
         for node in outermost

@@ -104,7 +104,7 @@ def _ask_tensorflow(node: Node) -> tuple[tuple[str, Shape], ...]:
     except (ValueError, TypeError, tf.errors.OpError) as error:
         reason = re.sub(r" for '\{\{node.*?' with input shapes:", ", with input shapes", first_line(error, 5000))
     # A branch may be written for shapes that never reach it.
-    if any(graph.owner and graph.owner.op == "If" for graph in node.graph.enclosing()):
+    if node.branches():
         try:
             return _shape_function(node.op, attrs, tuple((value.dtype, None, None) for value in node.inputs))
         except (ValueError, TypeError, tf.errors.OpError):

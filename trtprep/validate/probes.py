@@ -41,8 +41,8 @@ def depends_on_data(value: Value) -> bool:
     """A constant, or a tensor's shape, is rightly the same on every sample."""
 
     def producers(each: Value) -> list[Value]:
-        results = [result for region in each.node.regions.values() for result in region.results]
-        return [] if each.op in ("Shape", "Size", "Rank", "ZerosLike", "OnesLike") else [*each.node.inputs, *results]
+        is_blind = each.op in ("Shape", "Size", "Rank", "ZerosLike", "OnesLike")
+        return [] if is_blind else [*each.node.inputs, *each.node.region_results]
 
     return any(each.op == "Input" for each in reachable([value], producers))
 
