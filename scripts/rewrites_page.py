@@ -3,7 +3,8 @@
 import inspect
 from pathlib import Path
 
-from trtprep.export.stage import LOOP_LOWERINGS, LOWERINGS
+from trtprep.export.lowering.order import LOWERINGS
+from trtprep.export.lowering.types import carry_in_wider_types
 from trtprep.rewrite import switches
 from trtprep.rewrite.loops.rules import RULES
 from trtprep.rewrite.loops.shape_rules import SHAPE_QUERIES
@@ -51,7 +52,9 @@ Any pure op whose inputs are the same on every iteration, a pure `If`, another m
 
 These change only what goes into the ONNX file, and can't be skipped.
 
-{entries([*LOOP_LOWERINGS, *LOWERINGS])}
+{entry("carry_in_wider_types", carry_in_wider_types)}
+
+{entries(LOWERINGS)}
 """
 
 

@@ -29,6 +29,10 @@ class ConversionError(TrtprepError):
     """The model can't be converted, or a check failed."""
 
 
+class OpError(ConversionError):
+    """An op can't run in an engine, and the run stopped before it could look for others."""
+
+
 def listing(names: Iterable[str], most: int = 8) -> str:
     """Quote names for a message, and count those past the first few."""
     quoted = [f"'{name}'" for name in names]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from trtprep import bundle as files
 from trtprep.bundle import Bundle
 from trtprep.engine.build import build_engine
+from trtprep.engine.failures import NodeError
 from trtprep.errors import ConversionError, InputError, TrtprepError, first_line
 from trtprep.freeze.locate import locate
 from trtprep.options import STAGES, parse_options
@@ -162,7 +163,11 @@ class Conversion:
     def _build(self, stage: Stage) -> None:
         self._progress("building the engine")
         engine, tensors = self._bundle.path(files.ENGINE), [*self.report.inputs, *self.report.outputs]
-        self._versions["tensorrt"] = found = build_engine(self._bundle.path(files.ONNX), engine, tensors, stage)
+        try:
+            self._versions["tensorrt"] = found = build_engine(self._bundle.path(files.ONNX), engine, tensors, stage)
+        except NodeError as error:
+            assert self._stages
+            raise ConversionError(error.cause, self._stages.cut_around(error.nodes) or error.remedy) from None
         stage.summary = f"{self.options.target.title} {found}, {engine.stat().st_size / 1e6:.1f} MB"
         stage.checks.append(Check("engine", "output", "unverified", "built but not run"))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from trtprep import bundle as files
 from trtprep.bundle import Bundle
-from trtprep.errors import ConversionError
+from trtprep.errors import ConversionError, OpError
+from trtprep.export.blockers import other_blockers
 from trtprep.export.mapping import Blocked
 from trtprep.export.stage import Export
 from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut
@@ -51,9 +52,14 @@ class Stages:
         stage.notices += source.notices
         self.selection = select(source, self.options, stage)
         self.progress("freezing")
-        self.model = freeze(source, self.selection, self.options, stage)
-        self._bind_scalars(stage)
-        refuse_host_ops(self.model, self.selection.nodes, for_engine=self.options.reaches("export"))
+        try:
+            self.model = freeze(source, self.selection, self.options, stage)
+            self._bind_scalars(stage)
+            refuse_host_ops(self.model, self.selection.nodes, for_engine=self.options.reaches("export"))
+        except OpError as error:
+            others = other_blockers(self.selection, self.options.target, error.cause)
+            also = ["These block it too:", *others] if others and self.options.reaches("export") else []
+            raise ConversionError("\n".join([error.cause, "\n  ".join(also)]).strip(), error.remedy) from None
         if self.options.reaches("export"):
             require_sizes(self.model)
         settle_profile(self.model, stage)
@@ -88,12 +94,14 @@ class Stages:
         try:
             export = Export(self.model, hidden, self.options, stage)
         except Blocked as error:
-            raise ConversionError(error.cause, suggest_cut(error.model, error.nodes, self.selection.nodes)) from None
+            raise ConversionError(error.cause, self.cut_around(error.nodes) or "") from None
         with_hidden = (self.bundle.path("with-hidden.onnx"), export.inner_names) if hidden else None
         if with_hidden:
             export.write_with_inner(with_hidden[0])
         counts = export.write(self.bundle.path(files.ONNX))
         self._describe(stage)
+        for tensor in (*self.report.inputs, *self.report.outputs):
+            tensor.dtype = export.dtypes[tensor.name]
         stage.nodes = counts["nodes"]
         stage.summary = f"opset {self.options.target.opset}, {counts['nodes']} nodes"
         stage.checks.append(
@@ -102,6 +110,12 @@ class Stages:
         if self.validator:
             self.progress("checking the ONNX model")
             self.validator.check_onnx(self.model, self.bundle.path(files.ONNX), with_hidden, stage)
+
+    def cut_around(self, names: Collection[str]) -> str | None:
+        """Return the advice to cut off the nodes of these names, if the model has any."""
+        nodes = [node for node in self.model.graph.walk() if node.name in names and node.op != "Const"]
+        nodes += [value.node for name, value in self.model.inputs.items() if name in names]
+        return suggest_cut(self.model, nodes, self.selection.nodes) if nodes else None
 
     def write_other_files(self) -> dict[str, str]:
         """Write the frozen graph if nothing was exported, and the arrays. Return the versions that were used."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import json
 import logging
 import os
-import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -15,36 +14,42 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from trtprep.errors import ConversionError, first_line, listing
+from trtprep.engine.failures import explain, first_cause, refuse_changed_model
+from trtprep.errors import ConversionError, first_line
 from trtprep.report.model import Stage, Tensor
 
 _CHILD = Path(__file__).with_name("builder_process.py")
-_CUT_IT_OFF = "Cut that part off with --input or --output. With --until export you get the ONNX file alone."
-# TensorRT only warns of these, and builds an engine that is wrong or can't run.
-_FATAL_WARNINGS = {
-    "not self-consistent": "Narrow the shapes with --batch or --input NAME=SHAPE.",
-    "Was not able to infer kOPT": "A tensor's length depends on the data. Cut before it with --output.",
-    "Defaulting to INT8": "Export the model without its fake quantisation, or use --until export.",
-}
 
 
 def build_engine(onnx_path: Path, engine_path: Path, tensors: Sequence[Tensor], stage: Stage) -> str:
     """Write the engine, and return the version of TensorRT that built it."""
     profiles = {tensor.name: tensor.profile for tensor in tensors if tensor.profile}
-    result = _run_child({"onnx": str(onnx_path), "engine": str(engine_path), "profiles": profiles})
+    request = {"onnx": str(onnx_path), "engine": str(engine_path), "profiles": profiles}
+    result = _run_child(request)
+    if result.get("failed") == "write":
+        raise OSError(result["errno"], os.strerror(result["errno"]), str(engine_path))
+    if result.get("failed") in ("build", "crash") and not first_cause(result["errors"])["node"]:
+        result["errors"] = [first_cause(result["errors"]) | _first_bad_node(request, result)]
     if "failed" in result:
-        raise _explain(result, engine_path)
-    for words, remedy in _FATAL_WARNINGS.items():
-        if warning := next((text for text in result["warnings"] if words in text), None):
-            raise ConversionError(
-                f"TensorRT would build an engine that can't be trusted: {_readable(warning)}.", remedy
-            )
+        raise explain(result)
+    refuse_changed_model(result["warnings"])
     for tensor in tensors:
-        if result["itemsizes"].get(tensor.name, np.dtype(tensor.dtype).itemsize) != np.dtype(tensor.dtype).itemsize:
+        if tensor.dtype == "float64":
             stage.notice(f"TensorRT has no {tensor.dtype}: in the engine, '{tensor.name}' has 32 bits.")
     return str(result["version"])
+
+
+def _first_bad_node(request: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+    """Build ever shorter starts of the network, to find the node at which it begins to fail in the same way."""
+    nodes = result.get("nodes", [])
+
+    def fails(last: int) -> bool:
+        return bool(
+            _run_child(request | {"until": [node for node, _ in nodes[: last + 1]]}).get("failed") == result["failed"]
+        )
+
+    first = bisect.bisect_left(range(len(nodes)), True, key=fails)
+    return dict(zip(("node", "op"), nodes[first])) if first < len(nodes) else {}
 
 
 def _run_child(request: dict[str, Any]) -> dict[str, Any]:
@@ -64,32 +69,12 @@ def _run_child(request: dict[str, Any]) -> dict[str, Any]:
                 child.kill()
         printed = log.read_text(errors="replace")
         logging.getLogger(__name__).debug("%s", printed)
-        if code != 0:
-            how = signal.Signals(-code).name if code < 0 else first_line(printed.strip().rpartition("\n")[2])
-            advice = "It probably ran out of memory: use smaller shapes." if -code == signal.SIGKILL else _CUT_IT_OFF
-            raise ConversionError(f"TensorRT crashed while building the engine ({how}).", advice)
-        return dict(json.loads(result.read_text()))
-
-
-def _explain(result: dict[str, Any], engine_path: Path) -> Exception:
-    errors = result["errors"]
-    if result["failed"] == "write":
-        return OSError(result["errno"], os.strerror(result["errno"]), str(engine_path))
-    if result["failed"] == "import":
-        return ConversionError(
-            f"TensorRT-RTX can't be loaded here ({first_line(errors[0])}).",
-            "On x86-64, run `pip install tensorrt-rtx-cu12`. Elsewhere, use --until export.",
-        )
-    if result["failed"] == "shape input":
-        flags = " ".join(f"--set {shlex.quote(name)}=VALUE" for name in errors)
-        return ConversionError(
-            f"the values of input {listing(errors)} decide shapes inside the model.", f"Fix them:  {flags}"
-        )
-    # Without a GPU, later errors are often about CUDA and mislead.
-    reason = _readable(next((text for text in errors if "CUDA" not in text), "it gives no reason"))
-    subject = f"node '{result['node']}' (ONNX {result['op']})" if result.get("node") else "the model"
-    return ConversionError(f"TensorRT can't {result['failed']} {subject}: {reason}.", _CUT_IT_OFF)
-
-
-def _readable(message: str) -> str:
-    return first_line(re.sub(r" In \w+ at \S+:\d+", "", " ".join(message.split())), 400)
+        if code == 0:
+            return dict(json.loads(result.read_text()))
+    if -code == signal.SIGKILL:
+        raise ConversionError("TensorRT was killed (SIGKILL).", "It probably ran out of memory: use smaller shapes.")
+    # The child names each node before it parses it, and says when it has parsed them all.
+    nodes = [json.loads(line[6:]) for line in printed.splitlines() if line.startswith("node: ")]
+    how = signal.Signals(-code).name if code < 0 else first_line(printed.strip().rpartition("\n")[2])
+    node, op = nodes[-1] if nodes and "\nparsed\n" not in printed else (None, None)
+    return {"failed": "crash", "errors": [{"text": how, "node": node, "op": op}], "nodes": nodes}

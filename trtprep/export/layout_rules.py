@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from trtprep.export.layout import Layout, Order, is_reshape_target, stored_shape
 from trtprep.export.tensors import Constant, values_of
@@ -18,6 +19,7 @@ _ELEMENTWISE = ops(
     Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where Xor"""
 )
 _REDUCTIONS = ops("ReduceMean ReduceMax ReduceMin ReduceProd ReduceSum ReduceL2 ArgMax ArgMin")
+_ONLY_AT_EDGES = (onnx.TensorProto.UINT8, onnx.TensorProto.INT8, onnx.TensorProto.DOUBLE)
 _OPEN_SIZE = 2**61 - 1  # a prime, standing in for an open size so that it only matches itself
 
 
@@ -34,6 +36,8 @@ def _without(order: Order, dropped: Collection[int]) -> list[int]:
 
 
 def _elementwise(node: Any, layout: Layout) -> bool:
+    if node.op == "Cast" and node.attrs["to"] in _ONLY_AT_EDGES:
+        return False
     order = max(map(layout.order_of, node.inputs), key=len)
     ranks = [len(layout.order_of(t)) or (None if t.shape is None else len(t.shape)) for t in node.inputs if t.name]
     if any(rank is None or rank > len(order) for rank in ranks):

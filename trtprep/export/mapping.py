@@ -2,46 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from trtprep.errors import ConversionError
+from trtprep.export.lowering.complex_numbers import is_complex, is_paired
 from trtprep.export.own_ops import OWN_MAPPINGS
+from trtprep.export.refusals import Blocker, Unsupported, describe, lacking_operator
 from trtprep.export.tensors import Constant, OnnxBuilder, Tensor
-from trtprep.export.tf2onnx_ops import Unsupported, map_with_tf2onnx
+from trtprep.export.tf2onnx_ops import map_with_tf2onnx
 from trtprep.graph.ir import Graph, Node, Value
-from trtprep.graph.kinds import has_effect
+from trtprep.graph.kinds import AXIS_INPUT, REDUCTIONS, has_effect
 from trtprep.graph.model import Model
+from trtprep.options import Options
 
-_MOST_BLOCKERS_SHOWN = 10
-_NOT_IN_TENSORRT = ("string", "resource", "variant", "complex64", "complex128")
+_MOST_AXES = 8
+_NOT_IN_TENSORRT = ("string", "resource", "variant", "uint64")
+_REAL_PARTS = "Take and return tf.math.real and tf.math.imag as two tensors."
 
 
 class Blocked(ConversionError):
-    """These nodes of this model have no ONNX form."""
+    """The nodes of these names can't go into an engine."""
 
-    def __init__(self, cause: str, model: Model, nodes: list[Node]) -> None:
-        super().__init__(cause)
-        self.model, self.nodes = model, nodes
+    def __init__(self, blockers: list[Blocker]) -> None:
+        super().__init__(describe(blockers))
+        self.nodes = {blocker.name for blocker in blockers}
 
 
-def map_graph(model: Model, build: OnnxBuilder, opset: int) -> Any:
-    mapper = _Mapper(build, opset)
+def map_graph(model: Model, build: OnnxBuilder, options: Options, source_ops: Mapping[str, str]) -> Any:
+    """`source_ops` has the op that each node had before it was lowered."""
+    mapper = _Mapper(build, options)
     mapped = mapper.graph(model.graph)
-    if mapper.blockers:
-        raise Blocked(_describe(mapper.blockers), model, [node for node, _ in mapper.blockers])
+    blocked = mapper.blockers
+    for value in filter(is_complex, (*model.graph.params, *model.graph.results)):
+        if value.op == "Input" or is_paired(value):
+            blocked[value.node] = Unsupported("an engine's inputs and outputs can't be complex", _REAL_PARTS)
+    # The lists around a loop are blocked only because the loop is.
+    if any(node.op == "While" for node in blocked):
+        blocked = {node: why for node, why in blocked.items() if not node.op.startswith("TensorList")}
+    if blocked:
+        raise Blocked([Blocker(node.name, source_ops.get(node.name, node.op), why) for node, why in blocked.items()])
     return mapped
 
 
 class _Mapper:
-    def __init__(self, build: OnnxBuilder, opset: int) -> None:
+    def __init__(self, build: OnnxBuilder, options: Options) -> None:
         self.build = build
-        self.opset = opset
+        self.options = options
+        self.opset = options.target.opset
         self.tensors: dict[Value, Tensor] = {}
-        self.blockers: list[tuple[Node, str]] = []
+        self.blockers: dict[Node, Unsupported] = {}
 
     def graph(self, graph: Graph) -> Any:
         outside, self.build.nodes = self.build.nodes, []
@@ -50,10 +63,14 @@ class _Mapper:
             self.tensors[value] = gs.Variable(name, np.dtype(value.dtype), value.shape and list(value.shape))
         for node in graph.members:
             self.build.name = node.name
+            count = len(self.build.nodes)
             try:
                 outputs = self._map(node, [self.tensors[value] for value in node.inputs])
+                self._check_target(node, self.build.nodes[count:])
             except Unsupported as reason:
-                self.blockers.append((node, str(reason)))
+                # What reads a complex number that could not be split is not to blame.
+                if "refused" in node.attrs or all(map(is_paired, filter(is_complex, node.inputs))):
+                    self.blockers |= {} if node.op == "Complex" and is_paired(node.output) else {node: reason}
                 outputs = [self.build.variable(value.shape) for value in node.outputs]
             for value, tensor in zip(node.outputs, outputs):
                 self.tensors[value] = tensor
@@ -64,23 +81,40 @@ class _Mapper:
         inputs = [self.tensors[value] for value in graph.params]
         return gs.Graph(nodes, inputs, outputs, name=self.build.namer.claim("graph"), opset=self.opset)
 
+    def _check_target(self, node: Node, added: Sequence[Any]) -> None:
+        if not self.options.reaches("build"):
+            return
+        if lacking := next((each.op for each in added if each.op in self.options.target.lacks), None):
+            raise lacking_operator(lacking, self.options.target)
+        if any((value.rank or 0) > _MOST_AXES for value in (*node.inputs, *node.outputs)):
+            raise Unsupported(f"TensorRT's tensors have at most {_MOST_AXES} axes", "Merge neighbouring axes.")
+
     def _map(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         if node.op == "While":
             reasons = [node.attrs[key] for key in ("not_kept", "not_unrolled") if key in node.attrs]
-            raise Unsupported(", and it is not unrolled since ".join(reasons))
+            remedy = "Carry tensors of fixed shape, or run the loop on the host."
+            raise Unsupported(", and it is not unrolled since ".join(reasons), remedy)
+        if "refused" in node.attrs:
+            raise node.attrs["refused"]
         if (has_effect(node) and not node.regions) or node.op == "State":
-            raise Unsupported("an engine can't have effects, and --skip left it")
+            raise Unsupported("an engine can't have effects, and --skip left it", "Drop that --skip.")
         if node.op == "Const":
             is_text = node.output.dtype == "string"
             return [self.build.variable(None) if is_text else self.build.constant(node.attrs["value"], node.name)]
         if dtype := next((v.dtype for v in (*node.inputs, *node.outputs) if v.dtype in _NOT_IN_TENSORRT), None):
             raise Unsupported(f"TensorRT has no {'tensor lists' if dtype == 'variant' else f'{dtype} type'}")
+        if any(map(is_complex, (*node.inputs, *node.outputs))):
+            raise Unsupported("it has no form on pairs of real tensors", "Write it on the real and imaginary parts.")
+        if node.op in AXIS_INPUT and node.inputs[AXIS_INPUT[node.op]].known is None:
+            raise Unsupported("its axes must be constant", "Make them a constant, or bind the input with --set.")
+        if node.op in REDUCTIONS and node.inputs[1].shape == (0,):
+            return [inputs[0]]
         if node.op == "If":
             return self._if(node, inputs[0])
         if node.op == "Onnx":
             return self._onnx(node, list(inputs))
         if node.op in OWN_MAPPINGS and (output := OWN_MAPPINGS[node.op](node, inputs, self.build)) is not None:
-            return [output]
+            return output if isinstance(output, list) else [output]
         return map_with_tf2onnx(node, inputs, self.build, self.opset)
 
     def _onnx(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
@@ -92,7 +126,7 @@ class _Mapper:
 
     def _if(self, node: Node, predicate: Tensor) -> list[Tensor]:
         if node.inputs[0].dtype != "bool":
-            raise Unsupported("its condition is not a bool")
+            raise Unsupported("its condition is not a bool", "Compare it with 0.")
         branches = {f"{name}_branch": self.graph(region) for name, region in node.regions.items()}
         self.build.name = node.name
         return (
@@ -100,14 +134,3 @@ class _Mapper:
             if node.outputs
             else []
         )
-
-
-def _describe(blockers: list[tuple[Node, str]]) -> str:
-    # The lists around a loop are blocked only because the loop is.
-    if any(node.op == "While" for node, _ in blockers):
-        blockers = [(node, reason) for node, reason in blockers if not node.op.startswith("TensorList")]
-    lines = [f"node '{node.name}' ({node.op}): {reason}." for node, reason in blockers[:_MOST_BLOCKERS_SHOWN]]
-    lines += [f"and {len(blockers) - len(lines)} more."] if len(blockers) > len(lines) else []
-    return (
-        f"can't export {lines[0]}" if len(lines) == 1 else "\n  ".join([f"can't export {len(blockers)} nodes:", *lines])
-    )

@@ -1,10 +1,11 @@
 """Ops that we map ourselves, because tf2onnx's handler gives wrong values or needs to see the nodes around it.
 
-A mapping returns the output, or None to leave the node to tf2onnx.
+A mapping returns the output or a list of them, or None to leave the node to tf2onnx.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +13,12 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trtprep.export.lowering.resize import image_sizes, repeats_pixels
-from trtprep.export.slices import map_reverse, map_strided_slice
+from trtprep.export.convolution_ops import map_convolution, map_pool, map_transposed_convolution
+from trtprep.export.lowering.resize import image_sizes
+from trtprep.export.slices import map_reverse, map_slice, map_strided_slice
 from trtprep.export.tensors import OnnxBuilder, Tensor
-from trtprep.export.tf2onnx_ops import Unsupported
 from trtprep.graph.ir import Node
-from trtprep.graph.kinds import BATCH_NORM
-from trtprep.rewrite.cudnn import CUDNN_RNN
+from trtprep.graph.kinds import CONVOLUTION, ops
 
 Mapping = Callable[[Node, Sequence[Tensor], OnnxBuilder], Tensor | None]
 
@@ -36,7 +36,7 @@ def _resize(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
     data, size = inputs
     if node.inputs[0].dtype != node.output.dtype:
         data = build.op("Cast", data, to=onnx.TensorProto.FLOAT, shape=data.shape)
-    planes = _transpose(data, (0, 3, 1, 2), build)
+    planes = build.transpose(data, (0, 3, 1, 2))
     batch, height, width, channels = node.output.shape or (None,) * 4
     absent, fixed = gs.Variable.empty(), image_sizes(node)
     if fixed and all(float(np.float32(new / old)) * old == new for old, new in fixed):
@@ -44,67 +44,78 @@ def _resize(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
     elif batch and channels and height and width:
         extent = [absent, [batch, channels, height, width]]
     else:
-        leading = build.op("Slice", build.op("Shape", planes), [0], [2])
+        leading = build.op("Gather", build.op("Shape", planes), [0, 1])
         extent = [absent, build.op("Concat", leading, build.op("Cast", size, to=onnx.TensorProto.INT64), axis=0)]
     corners = (
         "align_corners" if node.attrs["align_corners"] else "half_pixel" if node.attrs["half_pixel_centers"] else ""
     )
     attrs = {"mode": "linear"}
     if node.op == "ResizeNearestNeighbor":
-        corners = "" if repeats_pixels(node) else corners
-        attrs = {"mode": "nearest", "nearest_mode": "round_prefer_ceil" if corners else "floor"}
+        corners, attrs = "", {"mode": "nearest", "nearest_mode": "floor"}  # the others were lowered to gathers
     attrs["coordinate_transformation_mode"] = corners or "asymmetric"
     (resized,) = build.node("Resize", [planes, absent, *extent], [(batch, channels, height, width)], attrs)
-    return _transpose(resized, (0, 2, 3, 1), build)
+    return build.transpose(resized, (0, 2, 3, 1))
 
 
-def _transposed_convolution(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor | None:
-    """With known image sizes this is one ConvTranspose, whatever the batch."""
-    _, kernel, data = inputs
-    shape, before = node.output.shape, node.inputs[2].shape
-    if not shape or not before or None in (*shape[1:], *before[1:]) or node.attrs["data_format"].startswith("NC"):
-        return None
-    if node.attrs["padding"] == "EXPLICIT" or shape[-1] != kernel.shape[-2]:
-        raise Unsupported("it has explicit padding or groups")
-    strides, dilations = (np.array(node.attrs[name][1:-1]) for name in ("strides", "dilations"))
-    full = (np.array(before[1:-1]) - 1) * strides + (np.array(kernel.shape[:-2]) - 1) * dilations + 1
-    excess = full - np.array(shape[1:-1])
-    start = np.maximum(excess, 0) // 2
-    spatial = range(1, len(shape) - 1)
-    result = build.op(
-        "ConvTranspose",
-        _transpose(data, (0, len(shape) - 1, *spatial), build),
-        _transpose(kernel, (len(shape) - 1, len(shape) - 2, *range(len(spatial))), build),
-        shape=(shape[0], shape[-1], *shape[1:-1]),
-        strides=strides.tolist(),
-        dilations=dilations.tolist(),
-        pads=[*start.tolist(), *(np.maximum(excess, 0) - start).tolist()],
-        output_padding=np.maximum(-excess, 0).tolist(),
-    )
-    return _transpose(result, (0, *(axis + 1 for axis in spatial), 1), build)
+def _pad(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
+    """tf2onnx pads integers as floats, which rounds the large ones."""
+    data, pads, *value = inputs
+    pads = build.op("Reshape", build.op("Transpose", pads, perm=[1, 0]), [-1])
+    mode = "reflect" if node.op == "MirrorPad" else "constant"
+    return build.op("Pad", data, build.op("Cast", pads, to=onnx.TensorProto.INT64), *value, mode=mode)
 
 
-def _transpose(tensor: Tensor, order: tuple[int, ...], build: OnnxBuilder) -> Tensor:
-    return build.op(
-        "Transpose", tensor, perm=list(order), shape=tensor.shape and [tensor.shape[axis] for axis in order]
-    )
+def _add_all(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor | None:
+    """ONNX's Sum takes floats only."""
+    return None if node.output.is_float else functools.reduce(lambda a, b: build.op("Add", a, b), inputs)
 
 
-def _refuse(reason: str) -> Mapping:
-    def refuse(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> None:
-        raise Unsupported(reason)
+def _fill(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
+    """tf2onnx makes zeros by multiplying, which keeps NaN, and fills integers as floats."""
+    if node.op == "Fill":
+        return build.op("Expand", inputs[1], build.op("Cast", inputs[0], to=onnx.TensorProto.INT64))
+    return build.op("Expand", np.array(node.op == "OnesLike", node.output.dtype), build.op("Shape", inputs[0]))
 
-    return refuse
 
+def _top_k(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> list[Tensor]:
+    """tf2onnx ranks integers as floats, and passes on `sorted=False`, which TensorRT does not take."""
+    k = build.op("Reshape", build.op("Cast", inputs[1], to=onnx.TensorProto.INT64), [1])
+    values, places = build.node("TopK", [inputs[0], k], [node.output.shape] * 2, {"axis": -1})
+    return [values, places if node.outputs[1].dtype == "int64" else build.op("Cast", places, to=onnx.TensorProto.INT32)]
+
+
+def _as(op: str) -> Mapping:
+    return lambda node, inputs, build: build.op(op, *inputs)
+
+
+# tf2onnx casts integers to floats for these, which rounds large ones and breaks TensorRT's shape arithmetic.
+_COMPARING = {
+    "Less": "Less",
+    "LessEqual": "LessOrEqual",
+    "Greater": "Greater",
+    "GreaterEqual": "GreaterOrEqual",
+    "Equal": "Equal",
+    "Maximum": "Max",
+    "Minimum": "Min",
+}
 
 OWN_MAPPINGS: dict[str, Mapping] = {
+    **{op: _as(onnx_op) for op, onnx_op in _COMPARING.items()},
+    "Log": _as("Log"),  # tf2onnx refuses float16
+    "NotEqual": lambda node, inputs, build: build.op("Not", build.op("Equal", *inputs)),
     **dict.fromkeys(("Identity", "EnsureShape", "StopGradient"), lambda node, inputs, build: inputs[0]),
     **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), _resize),
-    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), _transposed_convolution),
+    **dict.fromkeys(CONVOLUTION, map_convolution),
+    **dict.fromkeys(ops("MaxPool AvgPool MaxPool3D AvgPool3D"), map_pool),
+    **dict.fromkeys(
+        ops("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput"), map_transposed_convolution
+    ),
+    **dict.fromkeys(ops("Pad PadV2 MirrorPad"), _pad),
+    **dict.fromkeys(ops("Fill ZerosLike OnesLike"), _fill),
+    "AddN": _add_all,
+    "TopKV2": _top_k,
     "SelectV2": _select,
+    "Slice": map_slice,
     "StridedSlice": map_strided_slice,
     "ReverseV2": map_reverse,
-    **dict.fromkeys(BATCH_NORM, _refuse("the model reads its batch statistics")),
-    **dict.fromkeys(CUDNN_RNN, _refuse("only one layer in one direction, with constant weights, can be unpacked")),
-    "CropAndResize": _refuse("tf2onnx's form of it gives wrong values"),
 }

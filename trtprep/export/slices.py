@@ -62,6 +62,19 @@ def map_strided_slice(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) 
     return result
 
 
+def map_slice(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor:
+    begin, size = (value.known for value in node.inputs[1:])
+    if begin is not None and size is not None:
+        bounds = enumerate(zip(begin.tolist(), size.tolist()))
+        ranges = {axis: (at, _END if n < 0 else at + n, 1) for axis, (at, n) in bounds if (at, n) != (0, -1)}
+        return _slice(inputs[0], ranges, build)
+    starts, sizes = (build.op("Cast", tensor, to=onnx.TensorProto.INT64) for tensor in inputs[1:])
+    ends = build.op("Add", starts, sizes)
+    if size is None or (size < 0).any():
+        ends = build.op("Where", build.op("Less", sizes, [0]), build.op("Shape", inputs[0]), ends)
+    return build.op("Slice", inputs[0], starts, ends, *([list(range(rank))] if (rank := node.inputs[0].rank) else []))
+
+
 def map_reverse(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder) -> Tensor | None:
     axes = node.inputs[1].known
     return None if axes is None else _slice(inputs[0], dict.fromkeys(axes.tolist(), (-1, -_END, -1)), build)

@@ -11,49 +11,16 @@ import numpy as np
 from trtprep.export.biases import fuse_biases
 from trtprep.export.layout import Layout
 from trtprep.export.layout_rules import LAYOUT_RULES
-from trtprep.export.lowering.arithmetic import (
-    broadcast_selects,
-    expand_composites,
-    round_division_down,
-    widen_narrow_integers,
-)
-from trtprep.export.lowering.convolution import merge_dilation, merge_padding
-from trtprep.export.lowering.images import pad_by_slices, patches_by_convolution
-from trtprep.export.lowering.lists import make_lists_dense
-from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
-from trtprep.export.lowering.normalisation import expand_batch_norm, reshape_leading_bias
-from trtprep.export.lowering.recurrent import fuse_recurrent_cells, reverse_at_least_one_step
-from trtprep.export.lowering.resize import resize_by_blending, resize_by_gathers, resize_by_matrices
+from trtprep.export.lowering.order import lower
 from trtprep.export.mapping import map_graph
 from trtprep.export.onnx_file import write_onnx
 from trtprep.export.tensors import OnnxBuilder, remove_dead_nodes, subgraphs, walk
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
-from trtprep.graph.names import Namer
+from trtprep.graph.names import COUNTER, Namer
 from trtprep.options import Options
 from trtprep.report.model import Stage
-from trtprep.rewrite.constants import fold_constants
-from trtprep.rewrite.driver import Editor, apply
-from trtprep.rewrite.duplicates import merge_duplicates
-from trtprep.rewrite.reshapes import simplify_reshapes
-
-LOOP_LOWERINGS = [fuse_recurrent_cells, keep_loops]
-LOWERINGS = [
-    merge_dilation,
-    merge_padding,
-    resize_by_matrices,
-    resize_by_gathers,
-    resize_by_blending,
-    pad_by_slices,
-    patches_by_convolution,
-    reverse_at_least_one_step,
-    expand_batch_norm,
-    reshape_leading_bias,
-    expand_composites,
-    widen_narrow_integers,
-    round_division_down,
-    broadcast_selects,
-]
+from trtprep.rewrite.driver import Editor
 
 
 class Export:
@@ -62,15 +29,11 @@ class Export:
     def __init__(self, model: Model, inner: Sequence[Value], options: Options, stage: Stage) -> None:
         self.count = len(model.output_names)
         lowered = model.copy(also_return=inner)
-        editor = Editor(lowered, options, stage)
-        mark_growing_loops(lowered)
-        changed = [apply(step, editor) for step in LOOP_LOWERINGS]
-        make_lists_dense(lowered.graph)
-        changed += [apply(step, editor) for step in LOWERINGS]
-        for step in (fold_constants, simplify_reshapes, merge_duplicates) if any(changed) else ():
-            apply(step, editor)
-        build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs]))
-        self.graph = map_graph(lowered, build, options.target.opset)
+        source_ops = {node.name: node.op for node in lowered.graph.walk() if node.op != "Const"}
+        lower(Editor(lowered, options, stage))
+        build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs], COUNTER))
+        self.graph = map_graph(lowered, build, options, source_ops)
+        self.dtypes = {name: value.dtype for name, value in (lowered.inputs | lowered.outputs).items()}
         Layout(build, LAYOUT_RULES).settle(self.graph)
         remove_dead_nodes(self.graph)
         fuse_biases(self.graph, build)

@@ -10,7 +10,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trtprep.graph.ir import Shape
-from trtprep.graph.names import Namer
+from trtprep.graph.names import Namer, source_name
 from trtprep.graph.weights import Weights
 
 Tensor = Any  # gs.Variable; `shape` is a list that has None for open sizes, or is None
@@ -87,7 +87,7 @@ class OnnxBuilder:
         return self._small[key]
 
     def variable(self, shape: Shape | Sequence[int | None]) -> Tensor:
-        return gs.Variable(self.namer.claim(self.name), None, None if shape is None else list(shape))
+        return gs.Variable(self.namer.claim(source_name(self.name)), None, None if shape is None else list(shape))
 
     def node(self, op: str, inputs: Sequence[Any], shapes: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         tensors = [item if isinstance(item, gs.Variable) else self.constant(item) for item in inputs]
@@ -101,3 +101,7 @@ class OnnxBuilder:
 
     def op(self, op: str, *inputs: Any, shape: Any = None, **attrs: Any) -> Tensor:
         return self.node(op, inputs, [shape], attrs)[0]
+
+    def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
+        shape = tensor.shape and [tensor.shape[axis] for axis in order]
+        return self.op("Transpose", tensor, perm=list(order), shape=shape)

@@ -18,23 +18,33 @@ from tf2onnx import handler, tf_utils, tfonnx, utils  # noqa: F401 - importing t
 from tf2onnx.graph import Graph
 
 from trtprep.errors import first_line
+from trtprep.export.refusals import Unsupported, refusal
 from trtprep.export.tensors import OnnxBuilder, Tensor, values_of
 from trtprep.graph.ir import Node, Value
+from trtprep.graph.kinds import ops
 from trtprep.tfbridge.ops import all_attrs, op_def
 
-
-class Unsupported(Exception):
-    """Says why a node has no ONNX form."""
+_MAKE_CONSTANT = "Make its axes and sizes constants, or compute it on the host."
+# The handlers that the operator sweep vouches for, given what the lowerings leave to them.
+TRUSTED = ops(
+    """Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atanh BatchMatMul BatchMatMulV2 BiasAdd
+    BroadcastTo Cast Ceil CombinedNonMaxSuppression ConcatV2 Cos Cosh Cumsum DepthToSpace Div Einsum Elu Erf Exp
+    ExpandDims Floor Gather GatherNd GatherV2 IsNan LRN LeakyRelu LogSoftmax LogicalAnd LogicalNot LogicalOr
+    MatMul Max Mean Min Mul Neg NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
+    Pack Pow Prod Range RealDiv Reciprocal Relu Relu6 Reshape ReverseSequence Round Rsqrt Selu Shape Sigmoid Sign
+    Sin Sinh Size Softmax Softplus Softsign SpaceToDepth Split SplitV Sqrt Square SquaredDifference Squeeze
+    StridedSlice Sub Sum Tan Tanh TensorScatterUpdate Tile Transpose Unique UniqueWithCounts Unpack Where"""
+)
 
 
 def map_with_tf2onnx(node: Node, inputs: Sequence[Tensor], build: OnnxBuilder, opset: int) -> list[Tensor | None]:
     """Return a tensor for each output that is used."""
-    if node.op not in _handlers(opset):
-        raise Unsupported("there is no ONNX mapping for this op")
+    if node.op not in TRUSTED:
+        raise refusal(node.op)
     try:
         graph = _mapped(node, inputs, opset)
     except Exception as error:  # handlers refuse with any exception
-        raise Unsupported(f"tf2onnx can't map it ({first_line(error, 160)})") from None
+        raise Unsupported(f"tf2onnx can't map it ({first_line(error, 160)})", _MAKE_CONSTANT) from None
     tensors: dict[str, Tensor] = {f"input_{position}:0": tensor for position, tensor in enumerate(inputs)}
     tensors[""] = gs.Variable.empty()
     for each in graph.get_nodes():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -66,7 +68,9 @@ def from_traced(function: Any, input_names: Sequence[str], output_names: Sequenc
             variables[name] = weights = _weights_of(variable)
             attrs = {"dtype": weights.dtype, "shape": weights.shape, "shared_name": name}
             protos[name].CopyFrom(make_node_def("VarHandleOp", name, attrs))
-        else:  # a table or a summary writer
+        elif (table := _table_behind(outside)) is not None:
+            _add_table(graph_def, name, *table)
+        else:  # a table of strings, or a summary writer
             protos[name].CopyFrom(make_node_def("SummaryWriter", name, {"shared_name": name}))
     namer = Namer()
     return Source(
@@ -77,6 +81,30 @@ def from_traced(function: Any, input_names: Sequence[str], output_names: Sequenc
         variable=variables.get,
         restore=_add_restore_op(graph_def, variables, Namer(protos)),
     )
+
+
+def _table_behind(handle: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """A handle does not say what it holds, so try a lookup of each type. An export of the wrong type would abort."""
+    for key, value in itertools.product(("int64", "int32"), ("int64", "int32", "float32", "float64", "bool")):
+        with on_cpu(), contextlib.suppress(tf.errors.OpError):
+            tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=tf.zeros(1, key), default_value=tf.zeros((), value))
+            keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key, Tvalues=value)
+            return keys.numpy(), values.numpy()
+    return None
+
+
+def _add_table(graph_def: Any, name: str, keys: np.ndarray, values: np.ndarray) -> None:
+    """Make the node `name` a table, with the ops that fill it."""
+    types = {"key_dtype": keys.dtype.name, "value_dtype": values.dtype.name}
+    table = next(proto for proto in graph_def.node if proto.name == name)
+    table.CopyFrom(make_node_def("HashTableV2", name, {"shared_name": name, **types}))
+    fill = make_node_def("LookupTableImportV2", f"{name}/fill", {"Tin": keys.dtype.name, "Tout": values.dtype.name})
+    fill.input.append(name)
+    for part, array in (("keys", keys), ("values", values)):
+        fill.input.append(f"{name}/{part}")
+        attrs = {"value": Weights.of(array), "dtype": array.dtype.name}
+        graph_def.node.append(make_node_def("Const", f"{name}/{part}", attrs))
+    graph_def.node.append(fill)
 
 
 def _weights_of(variable: Any) -> Weights:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Iterable
 
-from trtprep.errors import ConversionError, InputError, listing
+from trtprep.errors import InputError, OpError, listing
 from trtprep.freeze.input_shapes import example_flag
 from trtprep.freeze.lookup import shortest_name
 from trtprep.freeze.nodes import Nodes, Ref
@@ -52,9 +52,7 @@ def refuse_host_ops(model: Model, nodes: Nodes, for_engine: bool) -> None:
             " and ".join(f"{op} (node '{node.name}')" for op, node in reversed(kinds.items()))
             + " can't run in an engine"
         )
-    raise ConversionError(
-        f"{', and '.join(causes) or 'the model works on strings'}.", suggest_cut(model, blocked, nodes)
-    )
+    raise OpError(f"{', and '.join(causes) or 'the model works on strings'}.", suggest_cut(model, blocked, nodes))
 
 
 def suggest_cut(model: Model, blocked: Iterable[Node], nodes: Nodes) -> str:

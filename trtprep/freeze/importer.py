@@ -6,11 +6,13 @@ from collections import ChainMap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from trtprep.errors import ConversionError, InputError
+from trtprep.errors import InputError, OpError
 from trtprep.freeze.calls import Library
 from trtprep.freeze.frames import structure
 from trtprep.freeze.nodes import Nodes, Ref, Region, SourceNode, in_order, missing, past_identities
+from trtprep.freeze.quantised import dequantised
 from trtprep.freeze.source import Source
+from trtprep.freeze.tables import READS_TABLE, Table, is_numeric_table, read_from, read_table
 from trtprep.freeze.tensor_arrays import to_list_op
 from trtprep.freeze.variables import VARIABLES, Variables, is_write
 from trtprep.graph.ir import Graph, Node, Value
@@ -30,7 +32,7 @@ class _Handle:
     variable: Value
 
 
-_Item = Value | _Handle
+_Item = Value | _Handle | Table
 
 
 class Importer:
@@ -61,6 +63,8 @@ class Importer:
         return self.items[ref]
 
     def _read(self, item: _Item) -> Value:
+        if isinstance(item, Table):
+            return item.handle
         return self.variables.read(item.variable) if isinstance(item, _Handle) else item
 
     def _import(self, node: SourceNode, items: list[_Item], build: Builder) -> Sequence[_Item]:
@@ -82,6 +86,13 @@ class Importer:
         if op in ("While", "StatelessWhile"):
             return self._while(node, items, build)
         values = list(map(self._read, items))
+        if is_numeric_table(node):
+            (handle,) = self._plain(node, [], build)
+            return [read_table(node.name, handle, self.source) or handle]
+        if op in READS_TABLE and isinstance(items[0], Table):
+            return [read_from(items[0], op, values[1:], build)]
+        if op == "Dequantize":
+            return [dequantised(node, values, build)]
         if (
             items
             and isinstance(items[0], _Handle)
@@ -200,9 +211,9 @@ class Importer:
 def _check_supported(node: SourceNode) -> None:
     remedy = "Cut it off with --input or --output, or rebuild the model without it."
     if (definition := op_def(node.op)) is None:
-        raise ConversionError(
+        raise OpError(
             f"node '{node.name}' uses the op {node.op}, which TensorFlow does not define.",
             f"It comes from a custom library, or from another TensorFlow version. {remedy}",
         )
     if any("func" in attr.type for attr in definition.attr):
-        raise ConversionError(f"node '{node.name}' ({node.op}) can't run in an engine.", remedy)
+        raise OpError(f"node '{node.name}' ({node.op}) can't run in an engine.", remedy)

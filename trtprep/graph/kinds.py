@@ -14,7 +14,17 @@ DIVIDE = ops("RealDiv Div")
 BATCH_NORM = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 CONVOLUTION = ops("Conv2D Conv3D DepthwiseConv2dNative")
 INTERPOLATING_RESIZE = ops("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate")
+REDUCTIONS = ops("Sum Mean Prod Max Min All Any")
 RESHAPING = ops("Reshape Squeeze ExpandDims")
+ELEMENTWISE = ops(
+    """Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Inv IsFinite IsInf
+    IsNan LeakyRelu Log Log1p LogicalNot Neg OnesLike Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Square StopGradient Tan Tanh ZerosLike FakeQuantWithMinMaxArgs
+    Add AddV2 Atan2 Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
+    Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy
+    BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift Invert SelectV2 Xlog1py Erfinv Ndtri Lgamma Digamma Bucketize
+    Complex ComplexAbs Real Imag Conj Angle"""
+)
 
 # Each of these only copies elements of its data inputs, whose positions are given, to new places.
 _ALL, _FIRST = slice(None), slice(1)
@@ -28,6 +38,15 @@ MOVES_DATA: dict[str, slice] = {
     "Split": slice(1, 2),
     "Select": slice(1, 3),
     "SelectV2": slice(1, 3),
+}
+# For each op, the position of the input that holds its axes.
+AXIS_INPUT = {
+    **dict.fromkeys(REDUCTIONS | ops("EuclideanNorm ArgMax ArgMin Cumsum Cumprod"), 1),
+    **dict.fromkeys(ops("ReverseV2 ExpandDims"), 1),
+    "Roll": 2,
+    "Split": 0,
+    "SplitV": 2,
+    "ConcatV2": -1,
 }
 
 DEBUG_EFFECTS = ops(

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+# ONNX nodes are named after their TensorFlow node, with this before a number. TensorFlow's names can't hold it.
+COUNTER = "#"
+
+
+def source_name(onnx_name: str) -> str:
+    return onnx_name.partition(COUNTER)[0]
+
 
 class Namer:
-    def __init__(self, taken: Iterable[str] = ()) -> None:
+    def __init__(self, taken: Iterable[str] = (), separator: str = "_") -> None:
+        self._separator = separator
         self._taken = set(taken)
         self._tries: Counter[str] = Counter()
 
@@ -16,6 +24,6 @@ class Namer:
         name = wanted
         while name in self._taken:
             self._tries[wanted] += 1
-            name = f"{wanted}_{self._tries[wanted]}"
+            name = f"{wanted}{self._separator}{self._tries[wanted]}"
         self._taken.add(name)
         return name

@@ -46,7 +46,10 @@ def read_shape(proto: Any) -> Shape:
 
 def read_weights(tensor: Any) -> Weights:
     shape = tuple(dim.size for dim in tensor.tensor_shape.dim)
-    return Weights(dtype_name(tensor.dtype), shape, lambda: tf.make_ndarray(tensor))
+    dtype = dtype_name(tensor.dtype)
+    if tf.as_dtype(dtype).is_quantized:  # NumPy has no such types, so these are held as their integers
+        return Weights(dtype[1:], shape, lambda: tf.make_ndarray(tensor).view(dtype[1:]))
+    return Weights(dtype, shape, lambda: tf.make_ndarray(tensor))
 
 
 def read_attrs(op: str, protos: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,10 @@ from trtprep.graph.order import ancestors, reachable
 # These can map a large error to a small one, or to none.
 _SQUASHING = ops("Softmax Sigmoid Tanh ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Round Sign")
 _PASSING = RESHAPING | ops("Identity Cast Transpose")
-_ROUNDING = ops("Floor Ceil Round Rint")
+_ROUNDING = ops(
+    """Floor Ceil Round Rint FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel
+    QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"""
+)
 _MOST_ELEMENTS = 16_000_000  # of replaced tensors, for each row of a sample
 
 

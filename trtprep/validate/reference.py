@@ -11,9 +11,10 @@ from tensorflow.core.framework import graph_pb2
 from trtprep.freeze.calls import Library
 from trtprep.freeze.cut import cut, stand_in
 from trtprep.freeze.feeds import is_feed
-from trtprep.freeze.nodes import Nodes, Ref, needed_by, read_nodes
+from trtprep.freeze.nodes import Nodes, Ref, SourceNode, needed_by, read_nodes
 from trtprep.freeze.selection import Selection
 from trtprep.freeze.source import Arrays, Source
+from trtprep.freeze.tables import initialisers, is_numeric_table
 from trtprep.freeze.variables import VARIABLES
 from trtprep.graph.edits import Edit, Silence
 from trtprep.graph.model import Model
@@ -26,6 +27,10 @@ Run = Callable[[Arrays], Arrays]
 _DROPPED_ATTRS = ("_class", "_output_shapes")
 # No converted output depends on these, but a function that uses one would fail without its setup.
 _NEEDS_SETUP = ("SummaryWriter", "HashTable", "HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2")
+
+
+def _is_absent(node: SourceNode) -> bool:
+    return (node.op in _NEEDS_SETUP and not is_numeric_table(node)) or bool(is_feed(node) and node.origin)
 
 
 class Reference:
@@ -78,16 +83,18 @@ class Reference:
             self.notes["without its updates of constants"] = None
         setup = self._setup_ops(nodes, whole)
         fed = {ref: stand_in(renamed(ref)) for ref in self.given}
-        graph_def = self._write(needed_by(setup, whole) | repaired, fed)
+        needed = needed_by(setup, whole)
+        graph_def = self._write(needed | repaired, fed)
         wanted = {name: str(fed.get(ref) or renamed(ref)) for name, ref in fetches.items()}
         with session(graph_def) as opened:
             is_restored = False
 
             def run(feeds: Arrays) -> Arrays:
                 nonlocal is_restored
-                if self.source.restore and (self.keeps_state or not is_restored):
+                if setup and (self.keeps_state or not is_restored):
+                    given = self.source.restore.feeds() if self.source.restore else {}
                     for op in setup:
-                        opened.run(op, self.source.restore.feeds())
+                        opened.run(op, {name: each for name, each in given.items() if Ref.parse(name).node in needed})
                     is_restored = True
                 arrays = self.selection.bindings | {ref: feeds[name] for name, ref in self.selection.inputs.items()}
                 try:
@@ -111,7 +118,7 @@ class Reference:
 
         if all(as_written(ref).node in whole for ref in (*fetches, *self.given)):
             nodes = between(whole, as_written)
-            if not any(node.op in _NEEDS_SETUP or (is_feed(node) and node.origin) for node in nodes.values()):
+            if not any(_is_absent(node) for node in nodes.values()):
                 return nodes, as_written
         if note:
             self.notes["with its calls inlined to leave out the rest"] = None
@@ -122,10 +129,12 @@ class Reference:
     def _setup_ops(self, nodes: Nodes, whole: Nodes) -> list[str]:
         restore = self.source.restore
         variables = {name for name, node in nodes.items() if node.op in VARIABLES}
+        tables = [name for name, node in nodes.items() if is_numeric_table(node)]
+        fill = [op for name in tables for op in initialisers(name, whole, self.source)]
         if not restore or not variables:
-            return []
+            return fill
         init = [restore.init_op] if restore.init_op else []
-        return [restore.op, *(init if variables & set(needed_by(init, whole)) else [])]
+        return [restore.op, *(init if variables & set(needed_by(init, whole)) else []), *fill]
 
     def _write(self, nodes: Nodes, fed: Mapping[Ref, Ref]) -> Any:
         graph_def = graph_pb2.GraphDef(versions=self.graph_def.versions)

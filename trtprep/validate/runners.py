@@ -14,6 +14,7 @@ from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.samples import Sample
 
 Results = list[list[np.ndarray]]
+_DTYPES = {"tensor(int32)": "int32", "tensor(int64)": "int64", "tensor(float)": "float32"}
 
 
 def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value]) -> Results:
@@ -34,6 +35,11 @@ def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequenc
     options.log_severity_level = 4
     try:
         runner = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        return list(map(list, zip(*(runner.run(list(names), feed) for feed in _feeds(model, samples)))))
+        # An input that TensorRT can't bind has a wider type in the file.
+        types = {each.name: _DTYPES.get(each.type) for each in runner.get_inputs()}
+        feeds = [
+            {name: np.asarray(each[name], dtype) for name, dtype in types.items()} for each in _feeds(model, samples)
+        ]
+        return list(map(list, zip(*(runner.run(list(names), feed) for feed in feeds))))
     except Exception as error:  # its exceptions share no base class
         raise RunError(error) from None

@@ -1,73 +1,86 @@
-"""Arithmetic that tf2onnx lacks or gets wrong, or that TensorRT turns down."""
+"""Composite maths, written out in ops that every TensorRT has."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 
-import numpy as np
+import tensorflow as tf
 
-from trtprep.graph.ir import Node, Value
-from trtprep.rewrite.driver import Editor, rewrite
+from trtprep.export.lowering.tracing import Tensor, lowering
+from trtprep.graph.ir import Node
 
-_COMPOSITES: dict[str, Callable[..., Value]] = {
-    "Erfc": lambda build, x: build.op("Sub", 1.0, build.op("Erf", x)),
-    "Inv": lambda build, x: build.op("Reciprocal", x),
-    "L2Loss": lambda build, x: build.op(
-        "Mul", build.op("Sum", build.op("Reshape", build.op("Mul", x, x), [-1]), 0), 0.5
-    ),
-    "Rint": lambda build, x: build.op("Round", x),
-    "ClipByValue": lambda build, x, low, high: build.op("Maximum", build.op("Minimum", x, high), low),
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _unless_zero(factor: Tensor, value: Tensor) -> Tensor:
+    return tf.where(tf.equal(factor, 0), 0.0, value)
+
+
+def _series_near_zero(x: Tensor, terms: list[float], otherwise: Tensor) -> Tensor:
+    """Near 0 the plain formula cancels to nothing. `terms` are the factors of x, x**2 and so on."""
+    return tf.where(tf.abs(x) < 0.06, x * tf.math.polyval(terms[::-1], x), otherwise)
+
+
+def _is_negative(x: Tensor) -> Tensor:
+    return (x < 0) | (1 / x < 0)  # -0 too
+
+
+def angle(y: Tensor, x: Tensor, is_negative: Callable[[Tensor], Tensor] = _is_negative) -> Tensor:
+    height, width = tf.abs(y), tf.abs(x)
+    slope = tf.where(tf.equal(height, width), tf.sign(height), height / width)  # 0/0 and inf/inf
+    turn = tf.atan(slope)
+    turn = tf.where(is_negative(x), math.pi - turn, turn)
+    return tf.where(is_negative(y), -turn, turn)
+
+
+def _cross(a: Tensor, b: Tensor) -> Tensor:
+    def turned(x: Tensor, by: int) -> Tensor:
+        return tf.gather(x, [(axis + by) % 3 for axis in range(3)], axis=-1)
+
+    return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+
+
+_COMPOSITES: dict[str, Callable[..., Tensor]] = {
+    "Inv": lambda x: tf.math.reciprocal(x),
+    "Rint": lambda x: tf.round(x),
+    "Expm1": lambda x: _series_near_zero(x, [1.0, 1 / 2, 1 / 6, 1 / 24, 1 / 120], tf.exp(x) - 1),
+    "Log1p": lambda x: _series_near_zero(x, [1.0, -1 / 2, 1 / 3, -1 / 4, 1 / 5], tf.math.log(1 + x)),
+    "IsInf": lambda x: tf.equal(tf.abs(x), math.inf),
+    "IsFinite": lambda x: tf.abs(x) < math.inf,
+    "Atan2": angle,
+    "DivNoNan": lambda x, y: _unless_zero(y, x / y),
+    "MulNoNan": lambda x, y: _unless_zero(y, x * y),
+    "Xdivy": lambda x, y: _unless_zero(x, x / y),
+    "Xlogy": lambda x, y: _unless_zero(x, x * tf.math.log(y)),
+    "Xlog1py": lambda x, y: _unless_zero(x, x * tf.math.log1p(y)),
+    "ApproximateEqual": lambda x, y, tolerance: tf.abs(x - y) < tolerance,
+    "ClipByValue": lambda x, low, high: tf.maximum(tf.minimum(x, high), low),
+    "AccumulateNV2": lambda *terms, shape: functools.reduce(tf.add, terms),
+    "L2Loss": lambda x: tf.reduce_sum(tf.reshape(x * x, [-1]), 0) / 2,
+    "EuclideanNorm": lambda x, axes, keep_dims: tf.sqrt(tf.cast(tf.reduce_sum(x * x, axes, keep_dims), "float32")),
+    "Cross": _cross,
+    "BiasAddV1": lambda x, bias: x + bias,
+}
+# A model that returns a saliency map holds these. `up` is the gradient that arrives.
+_GRADIENTS: dict[str, Callable[..., Tensor]] = {
+    "ReluGrad": lambda up, x: tf.where(x > 0, up, 0.0),
+    "Relu6Grad": lambda up, x: tf.where((x > 0) & (x < 6), up, 0.0),
+    "LeakyReluGrad": lambda up, x, alpha: tf.where(x > 0, up, up * alpha),
+    "EluGrad": lambda up, y: tf.where(y < 0, up * (y + 1), up),
+    "SeluGrad": lambda up, y: up * tf.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
+    "SoftplusGrad": lambda up, x: up * tf.sigmoid(x),
+    "SoftsignGrad": lambda up, x: up / tf.square(1 + tf.abs(x)),
+    "SigmoidGrad": lambda y, up: up * y * (1 - y),
+    "TanhGrad": lambda y, up: up * (1 - y * y),
+    "SqrtGrad": lambda y, up: up * 0.5 / y,
+    "RsqrtGrad": lambda y, up: up * -0.5 * y * y * y,
+    **dict.fromkeys(("ReciprocalGrad", "InvGrad"), lambda y, up: -up * y * y),
 }
 
 
-@rewrite("composite ops written out", _COMPOSITES)
-def expand_composites(node: Node, editor: Editor) -> Value:
-    """Erfc(x)  becomes  1 - Erf(x), and so on."""
-    return _COMPOSITES[node.op](editor, *node.inputs)
-
-
-@rewrite("integer division rounded down", ("FloorDiv", "FloorMod"))
-def round_division_down(node: Node, editor: Editor) -> Value | None:
-    """FloorDiv(a, b)  becomes  Div(a, b), less 1 where that rounded up: ONNX rounds integers towards zero."""
-    if node.output.is_float:
-        return None
-    a, b = node.inputs
-    zero = editor.constant(0, a.dtype)
-    quotient = editor.op("Div", a, b)
-    rest = editor.op("Sub", a, editor.op("Mul", quotient, b))
-    negative_rest = editor.op("LogicalAnd", editor.op("Less", rest, zero), editor.op("Greater", b, zero))
-    positive_rest = editor.op("LogicalAnd", editor.op("Greater", rest, zero), editor.op("Less", b, zero))
-    rounded_up = editor.op("LogicalOr", negative_rest, positive_rest)
-    if node.op == "FloorMod":
-        return editor.op("SelectV2", rounded_up, editor.op("AddV2", rest, b), rest)
-    return editor.op("SelectV2", rounded_up, editor.op("Sub", quotient, editor.constant(1, a.dtype)), quotient)
-
-
-@rewrite("selects made to broadcast", ("Select",))
-def broadcast_selects(node: Node, editor: Editor) -> Value:
-    """Select(rows, a, b)  becomes  SelectV2(rows[:, None, ...], a, b)."""
-    condition, *choices = node.inputs
-    for _ in range((node.output.rank or 1) - 1 if condition.rank == 1 else 0):
-        condition = editor.op("ExpandDims", condition, -1)
-    return editor.op("SelectV2", condition, *choices)
-
-
-@rewrite("narrow integers inside the graph carried as int32", ("Cast",))
-def widen_narrow_integers(node: Node, editor: Editor) -> Value | None:
-    """x -> uint8 -> float  becomes  x -> int32 -> modulo 256 -> float, and the like for int8 and 16 bits.
-
-    TensorRT has uint8 only at its edges, and no 16-bit integers.
-    """
-    narrow = node.inputs[0]
-    if narrow.dtype in ("uint8", "int8", "uint16", "int16") and narrow.op == "Cast":
-        limits = np.iinfo(narrow.dtype)
-        whole = editor.cast(narrow.node.inputs[0], "int32")
-        if limits.min:
-            whole = editor.op("Sub", whole, limits.min)
-        whole = editor.op("FloorMod", whole, 2**limits.bits)
-        return editor.cast(editor.op("AddV2", whole, limits.min) if limits.min else whole, node.output.dtype)
-    if narrow.dtype != "uint8":
-        return None
-    if node.output.dtype not in ("float32", "float16"):
-        return editor.cast(editor.cast(narrow, "float32"), node.output.dtype)
-    return None
+@lowering("composite ops written out", _COMPOSITES | _GRADIENTS, in_float32=True)
+def expand_composites(node: Node, *inputs: Tensor) -> Tensor:
+    """Xlogy(x, y)  becomes  where(x == 0, 0, x * log(y)), and so on."""
+    return (_COMPOSITES | _GRADIENTS)[node.op](*inputs, **node.attrs)

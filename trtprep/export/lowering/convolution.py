@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
+import tensorflow as tf
 
+from trtprep.export.lowering.tracing import Tensor, lowering, rank, sizes
+from trtprep.export.lowering.windows import has_open_padding, padding_of
+from trtprep.export.refusals import Unsupported
 from trtprep.graph.ir import Node, Value
+from trtprep.graph.kinds import CONVOLUTION
 from trtprep.rewrite.driver import Editor, rewrite
 
 _PLANAR = ("Conv2D", "DepthwiseConv2dNative")
@@ -52,6 +57,40 @@ def merge_padding(node: Node, editor: Editor) -> list[Value] | None:
     if pads is None or len(pads) != 4 or pads[[0, 3]].any():
         return None
     return editor.like(node, [data, node.inputs[1]], padding="EXPLICIT", explicit_paddings=pads.ravel().tolist())
+
+
+def _extents(node: Node) -> list[int]:
+    """Return how far the kernel reaches along each axis of the data."""
+    window = [size or 1 for size in (node.inputs[1].shape or ())[:-2]]
+    window = [1, 1, *window] if node.attrs["data_format"].startswith("NC") else [1, *window, 1]
+    return [(size - 1) * rate + 1 for size, rate in zip(window, node.attrs["dilations"])]
+
+
+@lowering(
+    "padding for open sizes computed",
+    CONVOLUTION,
+    when=lambda node: has_open_padding(node, _extents(node), max(node.attrs["dilations"]) > 1),
+)
+def pad_open_sizes(node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+    """Conv(x, SAME)  becomes  Conv(Pad(x), VALID) where a strided kernel is dilated, or smaller than its stride."""
+    pads = [padding_of(node, axis, *each) for axis, each in enumerate(zip(sizes(x), _extents(node)))]
+    return getattr(tf.raw_ops, node.op)(input=tf.pad(x, pads), filter=kernel, **node.attrs | {"padding": "VALID"})
+
+
+@lowering("fused and generic convolutions written out", ("Conv", "FusedPadConv2D", "FusedResizeAndPadConv2D"))
+def expand_convolutions(node: Node, x: Tensor, *rest: Tensor) -> Tensor:
+    """FusedResizeAndPadConv2D  becomes  its three ops, and Conv  becomes  Conv2D or Conv3D."""
+    attrs, kernel = {name: node.attrs[name] for name in ("strides", "padding")}, rest[-1]
+    if node.op == "FusedResizeAndPadConv2D":
+        x = tf.raw_ops.ResizeBilinear(images=x, size=rest[0], align_corners=node.attrs["resize_align_corners"])
+    if node.op != "Conv":
+        return tf.raw_ops.Conv2D(input=tf.pad(x, rest[-2], node.attrs["mode"]), filter=kernel, **attrs)
+    if node.attrs["batch_dims"] != 1 or node.attrs["data_format"] != "CHANNELS_LAST" or rank(x) not in (4, 5):
+        raise Unsupported("it is not a plain 2-D or 3-D convolution", "Use tf.nn.convolution.")
+    attrs["dilations"] = node.attrs["dilations"] or [1] * rank(x)
+    if rank(x) == 5:
+        return tf.raw_ops.Conv3D(input=x, filter=kernel, **attrs)
+    return tf.raw_ops.Conv2D(input=x, filter=kernel, explicit_paddings=node.attrs["explicit_paddings"], **attrs)
 
 
 def _is_unpadded(conv: Node) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+import tensorflow as tf
 
 from trtprep.export.lowering.resize_weights import resize_matrix
+from trtprep.export.lowering.tracing import Tensor, lowering, sizes
 from trtprep.graph.ir import Node, Value
 from trtprep.rewrite.driver import Editor, rewrite
 from trtprep.tfbridge.kernels import evaluate
@@ -19,9 +21,9 @@ def resize_by_matrices(node: Node, editor: Editor) -> Value:
     A resize is linear and treats rows and columns apart. With fixed sizes TensorFlow itself gives the weights,
     by resizing an identity matrix. With open sizes the engine computes them.
     """
-    sizes = image_sizes(node)
-    if sizes and max(map(max, sizes)) <= _LONGEST_SIDE:
-        identities = [np.eye(old, dtype="float32") for old, _ in sizes]
+    fixed = image_sizes(node)
+    if fixed and max(map(max, fixed)) <= _LONGEST_SIDE:
+        identities = [np.eye(old, dtype="float32") for old, _ in fixed]
         rows, columns = (editor.constant(_weights(node, axis, identities[axis])) for axis in (0, 1))
     else:
         rows, columns = (resize_matrix(node, axis, editor) for axis in (0, 1))
@@ -30,16 +32,19 @@ def resize_by_matrices(node: Node, editor: Editor) -> Value:
     return editor.op("Transpose", resized, [0, 2, 3, 1])
 
 
-@rewrite("nearest resizes turned into gathers", ("ResizeNearestNeighbor",))
-def resize_by_gathers(node: Node, editor: Editor) -> Value | None:
-    """Nearest(x)  becomes  x[:, rows][:, :, columns], unless it only repeats each pixel."""
-    if (sizes := image_sizes(node)) is None or repeats_pixels(node):
-        return None
-    result = node.inputs[0]
-    for axis in (0, 1):
-        positions = _weights(node, axis, np.arange(sizes[axis][0], dtype="int32")[:, None])
-        result = editor.op("GatherV2", result, positions.ravel(), axis + 1)
-    return result
+@lowering("nearest resizes turned into gathers", ("ResizeNearestNeighbor",), lambda node: not _repeats_pixels(node))
+def resize_by_gathers(node: Node, x: Tensor, size: Tensor) -> Tensor:
+    """Nearest(x)  becomes  x[:, rows][:, :, columns], unless it only repeats each pixel of a float image."""
+    for axis in (1, 2):
+        old, new = (tf.cast(length, "float32") for length in (sizes(x)[axis], size[axis - 1]))
+        steps = tf.cast(tf.range(size[axis - 1]), "float32") + node.attrs["half_pixel_centers"] / 2
+        if node.attrs["align_corners"]:
+            places = steps * ((old - 1) / tf.maximum(new - 1, 1))
+            places = tf.floor(places) + tf.cast(places - tf.floor(places) >= 0.5, "float32")
+        else:
+            places = steps * (old / new)
+        x = tf.gather(x, tf.cast(tf.minimum(places, old - 1), "int32"), axis=axis)
+    return x
 
 
 @rewrite("bilinear resizes turned into blends of gathers", ("ResizeBilinear",))
@@ -49,14 +54,14 @@ def resize_by_blending(node: Node, editor: Editor) -> Value | None:
     TensorFlow finds a source position as i * (old / new), and ONNX as i / (new / old). Where the two
     round alike, the op stays a Resize. Elsewhere the last bit moves an 8-bit image by 0.002 and more.
     """
-    if (sizes := image_sizes(node)) is None:
+    if (fixed := image_sizes(node)) is None:
         return None
-    positions = [_source_positions(node, old, new) for old, new in sizes]
+    positions = [_source_positions(node, old, new) for old, new in fixed]
     if all(np.array_equal(ours, theirs) for ours, theirs in positions):
         return None
     result = editor.cast(node.inputs[0], "float32")
     for axis in (2, 1):  # columns first, as TensorFlow's kernel does
-        (old, new), (exact, _) = sizes[axis - 1], positions[axis - 1]
+        (old, new), (exact, _) = fixed[axis - 1], positions[axis - 1]
         if old != new:
             below, above = (
                 editor.op("GatherV2", result, np.clip(rounded(exact), 0, old - 1).astype("int32"), axis)
@@ -76,9 +81,9 @@ def _source_positions(node: Node, old: int, new: int) -> tuple[np.ndarray, np.nd
     return (steps + half) * (before / after) - half, (steps + half) / (after / before) - half
 
 
-def repeats_pixels(node: Node) -> bool:
-    sizes = image_sizes(node)
-    return sizes is not None and not node.attrs["align_corners"] and all(new % old == 0 for old, new in sizes)
+def _repeats_pixels(node: Node) -> bool:
+    fixed = image_sizes(node) if node.output.is_float and not node.attrs["align_corners"] else None
+    return fixed is not None and all(new % old == 0 for old, new in fixed)
 
 
 def image_sizes(node: Node) -> list[tuple[int, int]] | None:

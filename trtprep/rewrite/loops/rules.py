@@ -8,22 +8,17 @@ import string
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import BATCH_NORM, CONVOLUTION, INTERPOLATING_RESIZE, MOVES_DATA, ops
+from trtprep.graph.kinds import AXIS_INPUT, BATCH_NORM, CONVOLUTION, ELEMENTWISE, INTERPOLATING_RESIZE, MOVES_DATA, ops
 from trtprep.rewrite.loops.analysis import Declined
 from trtprep.rewrite.loops.index_rules import INDEX_RULES
 from trtprep.rewrite.loops.operand import BatchBuilder, Operand, Rule
 from trtprep.rewrite.loops.shape_rules import SHAPE_RULES
 
-_ELEMENTWISE = ops(
-    """Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Inv IsFinite IsInf
-    IsNan LeakyRelu Log Log1p LogicalNot Neg OnesLike Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Square StopGradient Tan Tanh ZerosLike FakeQuantWithMinMaxArgs
-    Add AddV2 Atan2 Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
-    Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy
-    BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift SelectV2"""
-)
 # These treat every axis before their last few as a batch.
-_TRAILING_AXES = ops("Softmax LogSoftmax TopKV2 MatrixBandPart")
+_TRAILING_AXES = ops(
+    """Softmax LogSoftmax TopKV2 MatrixBandPart MatrixInverse MatrixDeterminant Cholesky FakeQuantWithMinMaxVars
+    FFT IFFT RFFT IRFFT FFT2D IFFT2D RFFT2D IRFFT2D"""
+)
 # These have a batch axis of their own, as the first axis of their first input.
 _OWN_BATCH = (
     CONVOLUTION
@@ -31,15 +26,6 @@ _OWN_BATCH = (
     | BATCH_NORM
     | ops("ResizeNearestNeighbor MaxPool AvgPool MaxPool3D AvgPool3D DepthToSpace SpaceToDepth LRN ExtractImagePatches")
 )
-# For each op, the position of the input that holds its axes.
-_AXIS_INPUT = {
-    **dict.fromkeys(ops("Sum Mean Prod Max Min All Any EuclideanNorm ArgMax ArgMin Cumsum Cumprod"), 1),
-    **dict.fromkeys(ops("ReverseV2 ExpandDims"), 1),
-    "Roll": 2,
-    "Split": 0,
-    "SplitV": 2,
-    "ConcatV2": -1,
-}
 
 
 def _elementwise(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
@@ -81,7 +67,7 @@ def _shifted(axes: np.ndarray) -> np.ndarray:
 
 def _axis_input(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
     positions = range(len(operands))
-    axis_position, data = positions[_AXIS_INPUT[node.op]], positions[MOVES_DATA.get(node.op, slice(1))]
+    axis_position, data = positions[AXIS_INPUT[node.op]], positions[MOVES_DATA.get(node.op, slice(1))]
     inputs = [
         _shifted(operand.constant())
         if at == axis_position
@@ -158,10 +144,10 @@ def _transposed_convolution(node: Node, operands: list[Operand], build: BatchBui
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(ops("AddN BiasAdd ClipByValue Select"), _as_broadcasting),
     **dict.fromkeys(_TRAILING_AXES, _trailing_axes),
-    **dict.fromkeys(_AXIS_INPUT, _axis_input),
+    **dict.fromkeys(AXIS_INPUT, _axis_input),
     **dict.fromkeys(ops("Pack Unpack"), _axis_attr),
     **dict.fromkeys(_OWN_BATCH, _own_batch),
     **dict.fromkeys(ops("MatMul BatchMatMul BatchMatMulV2"), _matmul),

@@ -1,0 +1,133 @@
+"""The lowerings, in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtprep.export.lowering.arithmetic import expand_composites
+from trtprep.export.lowering.bits import expand_bitwise_ops
+from trtprep.export.lowering.complex_numbers import split_complex_numbers
+from trtprep.export.lowering.convolution import expand_convolutions, merge_dilation, merge_padding, pad_open_sizes
+from trtprep.export.lowering.cumulative import accumulate_by_doubling
+from trtprep.export.lowering.diagonals import expand_diagonals
+from trtprep.export.lowering.division import expand_division
+from trtprep.export.lowering.indices import (
+    expand_index_ops,
+    flatten_batched_gathers,
+    reverse_leading_axes,
+    split_by_slices,
+)
+from trtprep.export.lowering.integers import expand_integer_ops, shuffle_integers
+from trtprep.export.lowering.lists import make_lists_dense
+from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
+from trtprep.export.lowering.matrices import eliminate
+from trtprep.export.lowering.normalisation import (
+    expand_batch_norm,
+    expand_cross_entropy,
+    expand_wide_lrn,
+    reshape_leading_bias,
+    widen_softmax,
+)
+from trtprep.export.lowering.padding import pad_by_gathers
+from trtprep.export.lowering.partitions import partition_by_gathers, select_instead_of_stitch, stitch_by_gather
+from trtprep.export.lowering.products import expand_sparse_products, multiply_integers, normalise_einsum
+from trtprep.export.lowering.quantisation import expand_fake_quant, expand_quantise_and_dequantise
+from trtprep.export.lowering.ranking import expand_rank_queries, expand_searches, split_large_top_k, widen_arg_max
+from trtprep.export.lowering.recurrent import fuse_recurrent_cells, reverse_at_least_one_step
+from trtprep.export.lowering.resize import resize_by_blending, resize_by_gathers, resize_by_matrices
+from trtprep.export.lowering.scatters import count_by_segments, pin_lengths, scatter_by_segments, update_by_scatter
+from trtprep.export.lowering.segments import count_sorted_segments, reduce_segments
+from trtprep.export.lowering.selects import broadcast_selects
+from trtprep.export.lowering.size_rounding import nudge_rounded_sizes
+from trtprep.export.lowering.special import expand_special_functions
+from trtprep.export.lowering.types import carry_in_wider_types
+from trtprep.export.lowering.warps import crop_by_gathers, warp_by_gathers
+from trtprep.export.lowering.windows import gather_patches, pool_by_gathers
+from trtprep.rewrite.constants import fold_constants
+from trtprep.rewrite.driver import Editor, Rewrite, apply
+from trtprep.rewrite.duplicates import merge_duplicates
+from trtprep.rewrite.no_ops import remove_no_ops
+from trtprep.rewrite.reshapes import simplify_reshapes
+from trtprep.tfbridge.shapes import infer_graph
+
+# These need the dtypes that the model was written with.
+_ON_SOURCE_TYPES = [split_complex_numbers, expand_bitwise_ops, nudge_rounded_sizes]
+_LOOPS = [fuse_recurrent_cells, keep_loops]
+# These match several nodes, so they come before any of those is taken apart.
+_PATTERNS = [merge_dilation, merge_padding, select_instead_of_stitch, pin_lengths]
+# These repeat until nothing changes, so that each may use ops which another lowers.
+_SINGLE_OPS = [
+    expand_convolutions,
+    pad_open_sizes,
+    resize_by_matrices,
+    resize_by_gathers,
+    resize_by_blending,
+    warp_by_gathers,
+    crop_by_gathers,
+    gather_patches,
+    pool_by_gathers,
+    pad_by_gathers,
+    expand_batch_norm,
+    reshape_leading_bias,
+    expand_wide_lrn,
+    widen_softmax,
+    expand_cross_entropy,
+    expand_fake_quant,
+    expand_quantise_and_dequantise,
+    eliminate,
+    expand_diagonals,
+    normalise_einsum,
+    multiply_integers,
+    expand_sparse_products,
+    partition_by_gathers,
+    stitch_by_gather,
+    update_by_scatter,
+    scatter_by_segments,
+    count_by_segments,
+    count_sorted_segments,
+    reduce_segments,
+    accumulate_by_doubling,
+    expand_rank_queries,
+    expand_searches,
+    split_large_top_k,
+    widen_arg_max,
+    expand_index_ops,
+    flatten_batched_gathers,
+    reverse_leading_axes,
+    split_by_slices,
+    expand_special_functions,
+    expand_composites,
+    expand_integer_ops,
+    shuffle_integers,
+    expand_division,
+    broadcast_selects,
+    keep_loops,
+]
+_LAST = [reverse_at_least_one_step]
+_SIMPLIFY = [fold_constants, remove_no_ops, simplify_reshapes, merge_duplicates]
+LOWERINGS = list(dict.fromkeys([*_ON_SOURCE_TYPES, *_LOOPS, *_PATTERNS, *_SINGLE_OPS, *_LAST]))
+
+
+def lower(editor: Editor) -> None:
+    """Leave only what the mapping takes, and what has to be refused."""
+
+    def run(steps: Sequence[Rewrite]) -> bool:
+        if changed := sum(apply(step, editor) for step in steps):
+            for step in _SIMPLIFY:
+                apply(step, editor)
+        return changed > 0
+
+    model = editor.model
+    if not all(value.static_shape for value in model.graph.params):
+        infer_graph(model.graph)  # a copy has forgotten which values are sizes
+    run(_ON_SOURCE_TYPES)
+    carry_in_wider_types(model, editor.options.target, editor.stage)
+    mark_growing_loops(model)
+    has_loops = sum(apply(step, editor) for step in _LOOPS)
+    make_lists_dense(model.graph)
+    for step in _SIMPLIFY if has_loops else ():
+        apply(step, editor)
+    run(_PATTERNS)
+    while run(_SINGLE_OPS):
+        pass
+    run(_LAST)

@@ -1,0 +1,121 @@
+"""Carry the types that TensorRT lacks, or would change unasked, in ones that it has."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtprep.graph.ir import Graph, Node, Value
+from trtprep.graph.kinds import MOVES_DATA, ops
+from trtprep.graph.model import Model
+from trtprep.graph.order import tidy
+from trtprep.graph.weights import Weights
+from trtprep.report.model import Stage
+from trtprep.targets import Target
+from trtprep.tfbridge.builder import Builder
+from trtprep.tfbridge.ops import op_def
+from trtprep.tfbridge.shapes import infer_graph, infer_node
+
+_CARRIERS = {
+    **dict.fromkeys(ops("uint8 int8 uint16 int16"), "int32"),
+    "uint32": "int64",
+    **dict.fromkeys(ops("float64 bfloat16"), "float32"),
+}
+# Their results can't leave the range of their type.
+_IN_RANGE = ops(
+    """Const If While Maximum Minimum Max Min MaxPool MaxPoolV2 Mean Relu Relu6 ClipByValue TopKV2 Fill ZerosLike
+    OnesLike Sign FloorMod OneHot Roll TensorScatterUpdate ExtractImagePatches ImageProjectiveTransformV3"""
+).union(MOVES_DATA)
+
+
+def carry_in_wider_types(model: Model, target: Target, stage: Stage) -> None:
+    """Narrow integers become int32, wrapped wherever they could overflow, and float64 becomes float32.
+
+    This changes dtypes as it goes, so it is no rewrite. An input or output keeps its type if the target can bind it.
+    """
+    values = [*model.graph.params, *(value for node in model.graph.walk() for value in node.outputs)]
+    if not (before := {value: value.dtype for value in values if value.dtype in _CARRIERS}):
+        return
+    edges = {name: value.dtype for name, value in (model.inputs | model.outputs).items() if value in before}
+    for name, dtype in edges.items():
+        if dtype not in target.edge_types:
+            stage.notice(f"{target.title} can't bind {dtype}, so '{name}' is {_CARRIERS[dtype]}.")
+    if "float64" in before.values():
+        stage.notice("TensorRT has no float64, so the model computes in float32, and is checked that way.")
+    results, nodes = list(model.graph.results), model.graph.nodes
+    for param in filter(before.__contains__, model.graph.params):
+        _widen_input(param, target, Builder(model.graph, param.name))
+    _retype(nodes, before)
+    model.graph.results = [
+        _narrowed(new, before[old], Builder(model.graph, name)) if before.get(old) in target.edge_types else new
+        for name, old, new in zip(model.output_names, results, model.graph.results)
+    ]
+    tidy(model.graph)
+    infer_graph(model.graph)
+
+
+def _widen_input(param: Value, target: Target, build: Builder) -> None:
+    carrier, uses = _CARRIERS[param.dtype], list(param.uses)
+    if param.dtype not in target.edge_types:
+        param.dtype = carrier
+        return
+    wide = build.cast(param, "float32")  # classic TensorRT casts uint8 to floats only
+    wide = wide if carrier == "float32" else build.op("Cast", wide, DstT=carrier, is_exact=True)
+    for node, position in uses:
+        node.set_input(position, wide)
+
+
+def _narrowed(value: Value, dtype: str, build: Builder) -> Value:
+    return build.cast(build.cast(_unrounded(value), "float32"), dtype)
+
+
+def _unrounded(value: Value) -> Value:
+    return value.node.inputs[0] if value.op == "Cast" and value.node.attrs.get("is_exact") else value
+
+
+def _retype(nodes: list[Node], before: dict[Value, str]) -> None:
+    for node in nodes:
+        for region in node.regions.values():
+            for param in region.params:
+                param.dtype = _CARRIERS.get(param.dtype, param.dtype)
+            _retype(region.nodes, before)
+        if node.op == "Const" and node.output in before:
+            node.attrs["value"] = _carried(node.attrs["value"])
+        elif definition := not node.regions and op_def(node.op):
+            for name in (attr.name for attr in definition.attr if attr.type == "type" and attr.name in node.attrs):
+                node.attrs[name] = _CARRIERS.get(node.attrs[name], node.attrs[name])
+        if node.op in ("Cast", "Shape", "Size"):
+            node.set_input(0, _unrounded(node.inputs[0]))
+        infer_node(node)
+        for value in [value for value in node.outputs if "int" in before.get(value, "")]:
+            if value.dtype == before[value]:  # an op whose result has this type whatever it is given
+                continue
+            if _may_overflow(node, before):
+                _wrap(value, before[value], node.graph, before)
+        if node.op == "Cast" and node.output.dtype == node.inputs[0].dtype:
+            node.output.replace_with(node.inputs[0])
+
+
+def _carried(weights: Weights) -> Weights:
+    if weights.dtype == "float64":  # its largest value stands in for "more than any", and must stay finite
+        most = np.finfo("float32").max
+        weights = weights.derive(lambda array: np.where(np.isfinite(array), array.clip(-most, most), array))
+    return weights.astype(_CARRIERS[weights.dtype])
+
+
+def _may_overflow(node: Node, before: dict[Value, str]) -> bool:
+    if node.op != "Cast":
+        return node.op not in _IN_RANGE and not node.op.startswith("TensorList")
+    source = node.inputs[0]
+    if source.is_float:  # out of range the result is undefined, but CPUs wrap, and inside a model that shows
+        return not node.attrs.get("is_exact") and any(user.op != "Return" for user in node.output.users)
+    return not np.can_cast(before.get(source, source.dtype), before[node.output])
+
+
+def _wrap(value: Value, dtype: str, graph: Graph, before: dict[Value, str]) -> None:
+    uses, limits, build = list(value.uses), np.iinfo(dtype), Builder(graph, value.node.name)
+    least, count = (build.constant(number, value.dtype) for number in (limits.min, 2**limits.bits))
+    wrapped = build.op("FloorMod", build.op("Sub", value, least) if limits.min else value, count)
+    wrapped = build.op("AddV2", wrapped, least) if limits.min else wrapped
+    before[wrapped] = dtype
+    for node, position in uses:
+        node.set_input(position, wrapped)
