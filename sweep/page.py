@@ -50,6 +50,8 @@ def write_page(families: Mapping[str, Sequence[Case]], ours: Results, peers: Res
 
 
 def _reason(message: str) -> str:
+    if message.startswith("TensorRT can't build"):
+        return "TensorRT-RTX fails to build it, and the error names the node."
     found = re.search(r"\(\w+\): (.*)", message)
     text = found[1] if found else re.sub(r" \(node '.*?'\)", "", message)
     return text[0].upper() + text[1:]

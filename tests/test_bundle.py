@@ -62,9 +62,9 @@ def test_new_model_leaves_no_stale_engine(out, other, until, made):
 def test_failed_run_leaves_the_bundle_and_reports_beside_it(bench, out, other):
     before = contents(out)
     with pytest.raises(trtprep.ConversionError):
-        trtprep.convert(bench.frozen(tf.math.digamma, x=spec(3)), out)
+        trtprep.convert(bench.frozen(tf.math.special.dawsn, x=spec(3)), out)
     after = contents(out)
-    assert "Digamma" in json.loads(after.pop("report.failed.json"))["error"]["cause"]
+    assert "Dawsn" in json.loads(after.pop("report.failed.json"))["error"]["cause"]
     assert after == before
     trtprep.convert(other, out, until="export")
     assert "report.failed.json" not in contents(out)

@@ -156,11 +156,11 @@ def test_mistyped_path_and_output_that_is_a_file(bench, cli):
     assert_one_message(cli(bench.folder, "-o", bench.folder / "out"), 2, "model.pb")
 
 
-def test_what_tensorrt_refuses_is_traced_to_the_node(bench, cli):
+def test_refusal_shows_the_stages_and_keeps_the_report(bench, cli):
     path = bench.frozen(lambda x: tf.identity(tf.where(x > 0, name="places"), "found"), x=batch_of(4))
     result = cli(path, "-o", bench.folder / "out")
     assert_one_message(result, 1, "node 'places")
-    assert re.search(r"export +passed.*\nbuild +failed", result[1])
+    assert re.search(r"rewrite +passed.*\nexport +failed", result[1])
     assert [path.name for path in (bench.folder / "out").iterdir()] == ["report.json"]
 
 

@@ -8,7 +8,6 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-import trtprep
 from trtprep.export import onnx_file
 
 from support import assert_close, batch_of, conv, data_for, spec, tf1, weights
@@ -164,11 +163,6 @@ def test_outputs_that_are_inputs_constants_or_twins(bench):
     )
     assert [output.name for output in result.onnx.graph.output] == ["y0", "y1", "y2", "y3"]
     result.assert_matches()
-
-
-def test_every_blocker_is_listed(bench):
-    with pytest.raises(trtprep.ConversionError, match=r"(?s)2 nodes.*'first' \(Digamma\).*'second' \(Lgamma\)"):
-        bench.exported(lambda x: tf.math.lgamma(tf.math.digamma(x * x + 2, "first"), "second"), x=batch_of(3))
 
 
 def test_weights_past_the_limit_go_beside_the_model(bench, monkeypatch):

@@ -65,7 +65,7 @@ MODELS = {
     "output 'labels' holds strings": (with_labels, IMAGES, "--output scores"),
     "LookupTableFindV2": (lambda x: with_labels(x)["labels"], IMAGES, "--output"),
     "EncodePng": (lambda x: tf.io.encode_png(tf.cast(tf.nn.relu(x @ weights(3, 3))[0], tf.uint8)), IMAGES, "--output"),
-    "Digamma": (lambda x: small_cnn(tf.math.digamma(x * x + 1)), IMAGES, "--input"),
+    "Dawsn": (lambda x: small_cnn(tf.math.special.dawsn(x)), IMAGES, "--input"),
     "While": (growing_tail, IMAGES, "--output"),
 }
 

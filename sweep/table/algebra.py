@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from sweep.rows import BOTH, FLOATS, Each, H, Input, N, W, among, exactly, row, weights, x
+from sweep.rows import BOTH, FLOATS, Each, H, Input, N, W, among, between, exactly, row, weights, x
 
 SOME = Each("float32", "int32")
 MATRICES = Each(x(N, 4, 5), x(2, H, W), x(5, 3))
@@ -103,4 +103,6 @@ ROWS = [
     *row("Svd Qr SelfAdjointEigV2 Lu MatrixSquareRoot linalg.pinv linalg.matrix_rank", positive(3, 3), refused=True),
     *row("linalg.eigvals", positive(3, 3), via=lambda op, v: tf.abs(op(v)), refused=True),
     *row("linalg.lstsq", positive(3, 3), x(3, 1), fast=False, refused=True),
+    *row("linalg.expm", between(-1, 1, 3, 3), atol=1e-4),
+    *row("linalg.banded_triangular_solve", between(1, 2, 2, 4), x(4, 2), refused=True),
 ]

@@ -111,4 +111,6 @@ ROWS = [
     *row("tf.grad_pass_through tf.recompute_grad", X, via=lambda wrap, value: wrap(tf.round)(value)),
     *row("ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SoftplusGrad SoftsignGrad", X, between(-8, 8, N, 31)),
     *row("SigmoidGrad TanhGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad", between(0.1, 2, N, 31), X),
+    *row("math.scalar_mul", 2.5, X),
+    *row("ToBool", Each(x(), X), dtypes=Each("float32", "int32")),
 ]

@@ -5,7 +5,7 @@ BY_RANK = {1: Each(SEQUENCE, x(N, H, 4)), 2: Each(IMAGE, x(N, H, W, 4)), 3: VOLU
 PIXELS = between(0, 255, N, 8, 8, 3)
 SAME_OR_VALID = Each("same", "valid")
 AUGMENTATIONS = """AugMix CutMix MixUp RandomColorJitter RandomElasticTransform RandomErasing RandomFlip
-    RandomGaussianBlur RandomGrayscale RandomInvert RandomPerspective RandAugment Solarization"""
+    RandomGaussianBlur RandomGrayscale RandomInvert RandomPerspective RandAugment RandomShear Solarization"""
 
 
 def both(names):
@@ -98,7 +98,9 @@ ROWS = [
     *row(both("Rescaling"), PIXELS, scale=0.5, offset=-1.0),
     *row(both("Normalization"), IMAGE, mean=[1, 2, 3, 4], variance=[4, 3, 2, 1], invert=BOTH),
     *row(both("Resizing"), BY_RANK[2], height=5, width=8, crop_to_aspect_ratio=BOTH),
-    *row(both("CenterCrop"), BY_RANK[2], height=5, width=Each(4, 12)),
+    *row(both("CenterCrop"), BY_RANK[2], height=5, width=4),
+    *row(both("CenterCrop"), IMAGE, height=5, width=12),
+    *row("keras2.CenterCrop", x(N, H, W, 4), height=5, width=12, refused=True),
     *row(both("Discretization"), x(N, 3), bin_boundaries=[-1, 0, 0.5], output_mode=Each("int", "multi_hot", "count")),
     *row(both("CategoryEncoding"), ints(0, 5, N, 1), num_tokens=5, output_mode=Each("one_hot", "multi_hot", "count")),
     *row(
@@ -122,6 +124,14 @@ ROWS = [
     *row(new("AutoContrast Equalization ContrastLimitedAdaptiveHistogramEqualization"), PIXELS, atol=1e-3),
     *row(new(AUGMENTATIONS), PIXELS, call={"training": False}),
     *row(both("RandomRotation RandomContrast RandomBrightness"), PIXELS, factor=0.2, call={"training": False}),
+    *row(
+        new("RandomColorDegeneration RandomHue RandomSaturation RandomSharpness"),
+        PIXELS,
+        factor=0.2,
+        call={"training": False},
+    ),
+    *row(new("RandomPosterization"), PIXELS, factor=4, call={"training": False}),
+    *row(both("Lambda"), IMAGE, function=lambda layers: lambda value: value * 2),
     *row(both("RandomZoom RandomTranslation"), PIXELS, height_factor=0.2, width_factor=0.2, call={"training": False}),
     *row(both("RandomCrop"), PIXELS, height=5, width=6, call={"training": False}),
 ]

@@ -201,4 +201,16 @@ ROWS = [
         x(Open(2, 1), 5, 5, 2),
         via=lambda op, v: tf.gradients(tf.nn.relu(op(v, weights(3, 3, 2, 2), 1, "SAME")), v),
     ),
+    *row("nn.batch_norm_with_global_normalization", FIXED, *CHANNELS[2:], *CHANNELS[:2], 1e-3, BOTH),
+    *row("nn.sufficient_statistics", IMAGES, [1, 2], via=first(3)),
+    *row("nn.normalize_moments", 5.0, x(4), between(3, 9, 4), None),
+    *row("nn.conv_transpose", FIXED, weights(3, 3, 4, 2), 2, "SAME", via=undo, atol=1e-4),
+    *row("nn.compute_average_loss", x(N, 3), global_batch_size=4),
+    *row("nn.collapse_repeated", ints(0, 3, 2, 6), [6, 4], refused=True),
+    *row(
+        "nn.embedding_lookup_sparse",
+        ints(1, 9, 3, 2),
+        via=lambda op, ids: op(weights(9, 4), tf.sparse.from_dense(ids), None),
+        refused=True,
+    ),
 ]

@@ -63,16 +63,25 @@ def _logger(trt: Any, result: dict[str, Any]) -> Any:
                 nodes.append(found.groups())
                 print("node:", json.dumps(nodes[-1]), file=sys.stderr, flush=True)
             if int(severity) <= int(trt.ILogger.WARNING):
-                words = set(re.findall(r"[\w./#-]+?(?=_shape_U|[^\w./#-]|$)", message))
-                named = nodes[-1:] if self.is_parsing else [each for each in nodes if each[0] in words]
-                # A fused group is named by its first and last nodes, neither of which need be at fault.
-                node, op = named[0] if named and "ForeignNode" not in message else (None, None)
+                node, op = nodes[-1] if self.is_parsing and nodes else _mentioned(message, dict(nodes))
                 kind = "warnings" if severity == trt.ILogger.WARNING else "errors"
                 result[kind].append({"text": message, "node": node, "op": op})
             if int(severity) <= int(trt.ILogger.INFO):
                 print(f"TensorRT: {message}", file=sys.stderr)
 
     return Logger()
+
+
+def _mentioned(message: str, ops: dict[str, str]) -> tuple[str | None, str | None]:
+    """TensorRT names its own layers and tensors by adding to a node's name after an underscore."""
+    # A fused group is named by its first and last nodes, neither of which need be at fault.
+    for word in re.findall(r"[\w./#-]+", message) if "ForeignNode" not in message else ():
+        word = word.rstrip(".")
+        while word and word not in ops:
+            word = word.rpartition("_")[0]
+        if word:
+            return word, ops[word]
+    return None, None
 
 
 def _parser_errors(parser: Any, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:

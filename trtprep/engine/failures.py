@@ -13,7 +13,7 @@ CUT_IT_OFF = "Cut that part off with --input or --output. With --until export yo
 # TensorRT only warns of these, and builds an engine that is wrong or can't run.
 _FATAL_WARNINGS = {
     "not self-consistent": "Narrow the shapes with --batch or --input NAME=SHAPE.",
-    "Was not able to infer kOPT": "A tensor's length depends on the data. Cut before it with --output.",
+    "Was not able to infer kOPT": CUT_IT_OFF,  # a tensor's length depends on the data
     "Defaulting to INT8": "Export the model without its fake quantisation, or use --until export.",
     "range of FLOAT was clamped": "Scale that constant into float32's range.",
 }
@@ -31,9 +31,8 @@ def refuse_changed_model(warnings: list[dict[str, Any]]) -> None:
     for words, remedy in _FATAL_WARNINGS.items():
         if warning := next((each for each in warnings if words in each["text"]), None):
             where = f" at {_subject(warning)}" if warning["node"] else ""
-            raise ConversionError(
-                f"TensorRT would build an engine that can't be trusted{where}: {_readable(warning['text'])}.", remedy
-            )
+            cause = f"TensorRT would build an engine that can't be trusted{where}: {_readable(warning['text'])}."
+            raise NodeError(cause, [source_name(warning["node"])] if remedy is CUT_IT_OFF and where else [], remedy)
 
 
 def explain(result: dict[str, Any]) -> ConversionError:

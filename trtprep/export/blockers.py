@@ -11,6 +11,7 @@ from trtprep.export.tf2onnx_ops import TRUSTED
 from trtprep.freeze.cut import data_path
 from trtprep.freeze.definitions import output_dtypes
 from trtprep.freeze.nodes import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH, SourceNode, consumers_of
+from trtprep.freeze.retired_ops import RETIRED_OPS
 from trtprep.freeze.selection import Selection
 from trtprep.graph.order import reachable
 from trtprep.rewrite.stage import GROUPS
@@ -33,7 +34,7 @@ def other_blockers(selection: Selection, target: Target, said: str) -> list[str]
     path = data_path(selection.nodes, selection.outputs.values(), cuts)
     nodes = {ref.node: selection.nodes[ref.node] for ref in path}
     inputs = [ref.node for ref in cuts if ref.node in nodes]
-    known = exported_ops().union(_IMPORTED, *(step.ops or () for group in GROUPS for step in group))
+    known = exported_ops().union(_IMPORTED, RETIRED_OPS, *(step.ops or () for group in GROUPS for step in group))
     fed = reachable(inputs, consumers_of(nodes).__getitem__)
     suspects = [node for name, node in reversed(nodes.items()) if name in fed and name not in inputs]
     reasons = [(node, _why_not(node, known, target)) for node in suspects if node.op not in re.findall(r"\w+", said)]

@@ -11,6 +11,7 @@ from trtprep.freeze.calls import Library
 from trtprep.freeze.frames import structure
 from trtprep.freeze.nodes import Nodes, Ref, Region, SourceNode, in_order, missing, past_identities
 from trtprep.freeze.quantised import dequantised
+from trtprep.freeze.retired_ops import RETIRED_OPS
 from trtprep.freeze.source import Source
 from trtprep.freeze.tables import READS_TABLE, Table, is_numeric_table, read_from, read_table
 from trtprep.freeze.tensor_arrays import to_list_op
@@ -91,6 +92,8 @@ class Importer:
             return [read_table(node.name, handle, self.source) or handle]
         if op in READS_TABLE and isinstance(items[0], Table):
             return [read_from(items[0], op, values[1:], build)]
+        if op in RETIRED_OPS:
+            return RETIRED_OPS[op](build, *values, **read_attrs(op, node.attrs))
         if op == "Dequantize":
             return [dequantised(node, values, build)]
         if (

@@ -48,7 +48,11 @@ def from_meta_graph(meta_graph: Any, prefix: Path, format: str) -> Source:
     source.variable = checkpoint.variable
     if restore_op:
         op = _restore_originals(source.graph_def, restore_op, checkpoint.copies) if checkpoint.copies else restore_op
-        source.restore = Restore(op, lambda: {saver.filename_tensor_name: str(prefix)}, _init_op(meta_graph))
+        feeds = {saver.filename_tensor_name: str(prefix)} | {
+            asset.tensor_info.name: str(prefix.parent.parent / "assets" / asset.filename)
+            for asset in meta_graph.asset_file_def
+        }
+        source.restore = Restore(op, lambda: feeds, _init_op(meta_graph))
     return source
 
 

@@ -22,6 +22,7 @@ from trtprep.tfbridge.ops import dtype_name
 TABLES = ops("HashTableV2 MutableHashTableV2")
 READS_TABLE = ops("LookupTableFindV2 LookupTableSizeV2")
 _FILLS = ops("LookupTableImportV2 InitializeTableV2 InitializeTableFromTextFileV2")
+_WRITES = ops("LookupTableInsertV2 LookupTableRemoveV2")
 
 
 class Table(NamedTuple):
@@ -36,14 +37,18 @@ def is_numeric_table(node: SourceNode) -> bool:
     return "int" in dtype_name(node.attrs["key_dtype"].type) and dtype_name(node.attrs["value_dtype"].type) != "string"
 
 
+def _holds(node: SourceNode, wanted: frozenset[str], library: Library) -> bool:
+    inside = (each.op for function in library.used_by([node]) for each in function.node_def)
+    return node.op in wanted or not wanted.isdisjoint(inside)
+
+
 def initialisers(table: str, nodes: Nodes, source: Source) -> list[str]:
     """Return the nodes that fill a table, and that need nothing but what the loader feeds."""
     library = Library(source.graph_def)
     fed = {Ref.parse(name).node for name in source.restore.feeds()} if source.restore else set()
 
     def fills(node: SourceNode) -> bool:
-        inside = (each.op for function in library.used_by([node]) for each in function.node_def)
-        if node.op not in _FILLS and _FILLS.isdisjoint(inside):
+        if not _holds(node, _FILLS, library):
             return False
         return all(name in fed or not is_feed(each) for name, each in needed_by([node.name], nodes).items())
 
@@ -51,14 +56,20 @@ def initialisers(table: str, nodes: Nodes, source: Source) -> list[str]:
 
 
 def read_table(name: str, handle: Value, source: Source) -> Table | None:
-    """Let TensorFlow fill the table and list it. Return None if nothing fills it."""
+    """Let TensorFlow fill the table and list it. Return None if nothing fills it, or if the model may write to it."""
     nodes = read_nodes(source.graph_def)
-    if name not in nodes or not (fill := initialisers(name, nodes, source)):
+    library = Library(source.graph_def)
+    users = [node for node in nodes.values() if Ref(name) in node.inputs]
+    if (
+        name not in nodes
+        or any(_holds(node, _WRITES, library) for node in users)
+        or not (fill := initialisers(name, nodes, source))
+    ):
         return None
     needed, attrs = needed_by(fill, nodes), nodes[name].attrs
     graph_def = graph_pb2.GraphDef(versions=source.graph_def.versions)
     graph_def.node.extend(proto for proto in source.graph_def.node if proto.name in needed)
-    graph_def.library.function.extend(Library(source.graph_def).used_by(needed.values()))
+    graph_def.library.function.extend(library.used_by(needed.values()))
     feeds = source.restore.feeds() if source.restore else {}
     try:
         with session(graph_def) as opened:

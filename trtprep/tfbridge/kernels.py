@@ -13,6 +13,14 @@ from tensorflow.python.eager import context, execute
 from trtprep.errors import first_line
 from trtprep.tfbridge.ops import all_attrs, make_node_def, op_def, output_arguments
 
+_LACKS_KERNEL = (
+    "No OpKernel",
+    "No registered",
+    "only supports NHWC",
+    "only supports the NHWC",
+    "input and filter must have the same depth",  # a grouped Conv3D, which on a CPU only XLA runs
+)
+
 
 class RunError(Exception):
     """TensorFlow could not run something. `lacks_kernel` means that no input would have helped."""
@@ -24,7 +32,7 @@ class RunError(Exception):
         noise = ("Graph execution error", "Detected at node", "Node: ", "Original stack trace", "2 root error")
         super().__init__(first_line(next((line for line in causes if not line.startswith(noise)), text)))
         self.lacks_kernel = isinstance(error, tf.errors.UnimplementedError) or any(
-            words in text for words in ("No OpKernel", "No registered", "only supports NHWC", "only supports the NHWC")
+            words in text for words in _LACKS_KERNEL
         )
 
 

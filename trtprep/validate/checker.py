@@ -48,8 +48,9 @@ class Checker:
         try:
             results = run(oracle.samples, inner)
         except RunError as error:
-            if error.lacks_kernel and oracle.answers is None:
-                return list(unverified.values())
+            if error.lacks_kernel:
+                reason = oracle.reason or f"TensorFlow can't run this graph on a CPU ({error})"
+                return [Check(name, "output", "unverified", reason) for name in model.outputs]
             return [Check(WHOLE_MODEL, "output", "failed", f"does not run: {error}")]
 
         for value, source, got in zip(inner, sources, results[len(model.outputs) :]):

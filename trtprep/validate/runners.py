@@ -42,4 +42,6 @@ def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequenc
         ]
         return list(map(list, zip(*(runner.run(list(names), feed) for feed in feeds))))
     except Exception as error:  # its exceptions share no base class
-        raise RunError(error) from None
+        failure = RunError(error)
+        failure.lacks_kernel = False  # a file that does not run is never excused
+        raise failure from None

@@ -90,6 +90,8 @@ def _array(value: Value, shape: tuple[int, ...], turn: int, style: Style, random
         return np.asarray(random.random(shape) < 0.5 if shape else turn == 0)
     if (count := _index_count(value)) is not None:
         return np.asarray(random.integers(0, count, shape))
+    if (keys := _table_keys(value)) is not None:
+        return np.asarray(random.choice(keys, shape) + (random.random(shape) < 0.25))
     rows = (
         np.resize(np.roll(_ROW_SCALES, -turn), shape[:1]).reshape(shape[:1] + (1,) * (len(shape) - 1)) if shape else 1
     )
@@ -106,8 +108,8 @@ def _array(value: Value, shape: tuple[int, ...], turn: int, style: Style, random
     return np.asarray(np.where(random.random(shape, "float32") < 0.05, 0, values))
 
 
-def _index_count(value: Value) -> int | None:
-    """If the input is used as an index or a sequence length, return how many values are valid."""
+def _uses(value: Value) -> list[tuple[Node, int]]:
+    """Return where the input's values are read, after any casts and moves."""
 
     def onward(each: Value) -> list[Value]:
         passing = [
@@ -117,12 +119,21 @@ def _index_count(value: Value) -> int | None:
         ]
         return [output for node in passing for output in node.outputs]
 
-    counts = [
-        count
-        for each in reachable([value], onward)
-        for node, position in each.uses
-        if (count := _valid_count(node, position))
-    ]
+    return [use for each in reachable([value], onward) for use in each.uses]
+
+
+def _table_keys(value: Value) -> np.ndarray | None:
+    """If the input is looked up in a table, return the keys. The search is followed by a gather from all of them."""
+    for node, position in _uses(value) if not value.is_float else ():
+        found = node.inputs[1 - position].node if node.op == "Equal" else None
+        if found and found.op == "GatherV2" and (keys := found.inputs[0].weights):
+            return keys.load().ravel()
+    return None
+
+
+def _index_count(value: Value) -> int | None:
+    """If the input is used as an index or a sequence length, return how many values are valid."""
+    counts = [count for node, position in _uses(value) if (count := _valid_count(node, position))]
     most = 256 if value.dtype == "uint8" else 2**31 - 1
     return min(most, *counts) if counts else None
 
@@ -131,6 +142,10 @@ def _valid_count(node: Node, position: int) -> int | None:
     shape = node.inputs[0].shape
     if node.op == "OneHot" and position == 0 and node.inputs[1].known is not None:
         return int(node.inputs[1].known)
+    if node.op == "CropAndResize" and position == 2:
+        return (shape or [1])[0] or 1
+    if node.op.startswith("UnsortedSegment") and position == 1 and node.inputs[2].known is not None:
+        return int(node.inputs[2].known)
     if position != 1 or shape is None:
         return None
     if node.op in ("Gather", "GatherV2"):

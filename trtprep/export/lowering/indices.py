@@ -74,6 +74,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "LinSpace": _linspace,
     "BroadcastArgs": _broadcast_shapes,
     "ShapeN": lambda node, *tensors: [tf.shape(x, node.attrs["out_type"]) for x in tensors],
+    "ToBool": lambda node, x: tf.size(x) > 0 if rank(x) else tf.cast(x, "bool"),
     "Concat": lambda node, axis, *parts: tf.concat(parts, axis),
     "Reverse": lambda node, x, _: tf.reverse(x, np.flatnonzero(constant(node, 1, "axes"))),
     "SpaceToBatchND": _space_to_batch,
