@@ -19,6 +19,7 @@ import trtprep
 from sweep.rows import Case, Input, Open
 from trtprep.engine import build, builder_process
 from trtprep.errors import first_line
+from trtprep.settings import Settings
 
 _RTOL, _RTOL_IN_16_BITS = 1e-4, 1e-2
 
@@ -74,7 +75,7 @@ def with_trtprep(function: Any, case: Case, folder: Path, **options: Any) -> Non
     """Our own validation is off, so that it can't turn a wrong result into a refusal."""
     shapes = [f"x{position}={_ranges(each)}" for position, each in enumerate(case.inputs) if each.shape]
     # The case has a process of its own, which saves starting another for TensorRT.
-    with mock.patch.object(build, "_run_child", builder_process.build):
+    with mock.patch.object(build, "run_child", lambda request, progress=None: builder_process.answer(request)):
         try:
             trtprep.convert(function, folder, input=shapes, validate=False, **options)
         except trtprep.TrtprepError as error:
@@ -95,7 +96,8 @@ def with_tf2onnx(function: Any, case: Case, folder: Path) -> None:
         tf2onnx.convert.from_function(function.owner, specs, opset=17, output_path=str(path))
     except Exception as error:
         raise Refused(first_line(error)) from None
-    result = builder_process.build({"onnx": str(path), "engine": str(folder / "engine"), "profiles": profiles})
+    request = {"library": "tensorrt_rtx", "onnx": str(path), "engine": str(folder / "engine"), "profiles": profiles}
+    result = builder_process.answer(request | dataclasses.asdict(Settings()) | {"timing_cache": None})
     if "failed" in result or any("Defaulting to INT8" in text for text in result["warnings"]):
         raise Refused("TensorRT can't build it")
 

@@ -22,13 +22,18 @@ def bench(tmp_path):
 
 
 @pytest.fixture
-def cli(capfd):
+def command(capfd):
     """Run the command in this process, and return its exit code, stdout and stderr."""
     from trtprep.cli.main import main
 
     def run(*arguments):
         capfd.readouterr()
-        code = main(["convert", *map(str, arguments)])
+        code = main(list(map(str, arguments)))
         return code, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture
+def cli(command):
+    return lambda *arguments: command("convert", *arguments)

@@ -9,7 +9,8 @@ import tensorflow as tf
 import tf2onnx
 
 import trtprep
-from trtprep.engine import build
+from trtprep.engine import build, child
+from trtprep.manifest import Manifest
 from trtprep.report.model import Stage
 
 from support import batch_of, graph_def_of, small_cnn, spec, weights
@@ -90,7 +91,8 @@ def built(folder, text):
         node.name = node.name or node.output[0]
     onnx.save(model, folder / "model.onnx")
     with pytest.raises(trtprep.ConversionError) as caught:
-        build.build_engine(folder / "model.onnx", folder / "model.engine", [], Stage("build"))
+        paths, manifest = (folder / "model.onnx", folder / "model.engine"), Manifest("rtx", "fp32", [], [], {})
+        build.build_engine(build.Job("tensorrt_rtx", *paths, manifest, manifest.settings, {}), Stage("build"))
     return caught.value.cause
 
 
@@ -118,10 +120,10 @@ def test_build_error_names_the_node(tmp_path):
 
 def test_crash_while_building_is_traced_by_bisection(tmp_path, monkeypatch):
     """The child is the real one, but it dies where TensorRT would report the failure."""
-    source = build._CHILD.read_text().replace('return result | {"failed": "build"}', "os.abort()")
+    source = child._CHILD.read_text().replace('return {"failed": "build"}', "os.abort()")
     assert "os.abort()" in source
     (tmp_path / "child.py").write_text(source)
-    monkeypatch.setattr(build, "_CHILD", tmp_path / "child.py")
+    monkeypatch.setattr(child, "_CHILD", tmp_path / "child.py")
     assert built(tmp_path, TOO_MANY) == "TensorRT crashed on node 'ranked' (ONNX TopK): SIGABRT."
 
 

@@ -147,7 +147,7 @@ def test_model_that_needs_float64_fails_its_check(bench):
 
 
 def test_gelu_keeps_the_form_that_tensorrt_fuses(bench):
-    result = bench.exported(lambda x: keras.activations.gelu(x), x=batch_of(9))
+    result = bench.exported(lambda x: keras.activations.gelu(x), options={"target": "trt8"}, x=batch_of(9))
     assert result.counts["Erf"] == 1
     result.assert_matches()
 

@@ -7,20 +7,38 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from trtprep.errors import InputError, listing
+from trtprep.errors import ConversionError, InputError, listing
+from trtprep.manifest import FORMAT, MANIFEST, Manifest
 
-FORMAT = 1
-MANIFEST, REPORT, FAILED_REPORT = "manifest.json", "report.json", "report.failed.json"
+REPORT, FAILED_REPORT = "report.json", "report.failed.json"
 GRAPH, ONNX, ONNX_DATA, ENGINE = "model.pb", "model.onnx", "model.onnx.data", "model.engine"
-GOLDEN, CONSTANTS = "golden.npz", "constants.npz"
+GOLDEN, CONSTANTS, SCRIPT, INPUTS = "golden.npz", "constants.npz", "build.sh", "inputs.bin"
+# build.sh writes these, and lists what it wrote in the second.
+OUTPUTS, BUILT = "outputs.json", "built.sha256"
 # Files move in in this order and out in the reverse. So even if the process is killed half way,
 # the manifest covers every file that is there, and an engine only ever lies beside its own model.
-_FILES = (MANIFEST, GRAPH, ONNX_DATA, ONNX, CONSTANTS, GOLDEN, REPORT, FAILED_REPORT, ENGINE)
+_FILES = (
+    MANIFEST,
+    GRAPH,
+    ONNX_DATA,
+    ONNX,
+    CONSTANTS,
+    GOLDEN,
+    INPUTS,
+    SCRIPT,
+    REPORT,
+    FAILED_REPORT,
+    BUILT,
+    OUTPUTS,
+    ENGINE,
+)
+_OF_A_BUILD = (MANIFEST, REPORT, FAILED_REPORT, BUILT, OUTPUTS, ENGINE)
 _SCRATCH = ".trtprep-scratch"
 
 
@@ -32,17 +50,43 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def has_hash(path: Path, digest: str | None) -> bool:
+    return digest is not None and path.is_file() and sha256(path) == digest
+
+
+def check_files(folder: Path, manifest: Manifest, names: Collection[str]) -> None:
+    if bad := [name for name in _FILES if name in names and not has_hash(folder / name, manifest.files[name])]:
+        raise InputError(
+            f"the bundle's {listing(bad)} is missing, or is not the file that was converted and checked.",
+            "Copy the whole bundle again.",
+        )
+
+
+@contextlib.contextmanager
+def os_errors_explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = Path(error.filename).name if error.filename else folder
+        raise ConversionError(
+            f"can't write or read '{where}': {error.strerror or error}.", "Check the disk's free space and permissions."
+        ) from error
+
+
 class Bundle:
     """Holds the folder's lock from `open` to `close`. New files are written to `path(name)`."""
 
     def __init__(self, folder: Path, sources: Collection[Path]) -> None:
         self.folder = folder
         self.sources = sources  # the files that this run reads
-        self._scratch = folder / _SCRATCH
+        self.scratch = folder / _SCRATCH
         self._made: list[Path] = []
         self._lock: int | None = None
+        self._replaces: tuple[str, ...] = _FILES
 
-    def open(self, will_write: Collection[str]) -> None:
+    def open(self, will_write: Collection[str], is_update: bool = False) -> None:
+        """An update replaces only what belongs to a build."""
+        self._replaces = _OF_A_BUILD if is_update else _FILES
         try:
             self._made = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -56,8 +100,8 @@ class Bundle:
                 ) from None
             self._lock = lock
             self._replaceable(will_write)
-            shutil.rmtree(self._scratch, ignore_errors=True)  # left by a run that was killed
-            (self._scratch / "old").mkdir(parents=True)
+            shutil.rmtree(self.scratch, ignore_errors=True)  # left by a run that was killed
+            (self.scratch / "old").mkdir(parents=True)
         except OSError as error:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(
@@ -65,19 +109,32 @@ class Bundle:
             ) from None
 
     def path(self, name: str) -> Path:
-        return self._scratch / name
+        return self.scratch / name
 
     def new_files(self) -> list[str]:
         return [name for name in _FILES if self.path(name).exists()]
 
-    def write_manifest(self, description: dict[str, Any]) -> None:
-        hashes = {name: sha256(self.path(name)) for name in self.new_files()}
-        self.path(MANIFEST).write_text(json.dumps({"format": FORMAT, **description, "files": hashes}, indent=1) + "\n")
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Hash each new file that it does not list yet."""
+        names = [name for name in self.new_files() if name != MANIFEST]
+        manifest.files = {name: manifest.files.get(name) or sha256(self.path(name)) for name in names}
+        self.path(MANIFEST).write_text(manifest.to_json())
+
+    @contextlib.contextmanager
+    def borrowing(self, names: Collection[str]) -> Iterator[None]:
+        """Put these stored files among the new ones for now."""
+        for name in names:
+            self.path(name).symlink_to((self.folder / name).absolute())
+        try:
+            yield
+        finally:
+            for name in names:
+                self.path(name).unlink()
 
     def commit(self) -> None:
         """Put the new files in place of the old ones. If that fails, the old ones come back."""
         new = self.new_files()
-        moves = [(self.folder / name, self._scratch / "old" / name) for name in reversed(self._replaceable(new))]
+        moves = [(self.folder / name, self.scratch / "old" / name) for name in reversed(self._replaceable(new))]
         moves += [(self.path(name), self.folder / name) for name in new]
         started = 0
         try:
@@ -104,7 +161,7 @@ class Bundle:
     def close(self) -> None:
         if self._lock is None:
             return
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
         for folder in self._made:
             with contextlib.suppress(OSError):
                 folder.rmdir()  # only if empty
@@ -124,17 +181,19 @@ class Bundle:
         if manifest.get("format", FORMAT) != FORMAT:
             raise InputError(f"'{self.folder}' holds a bundle from a newer trtprep.", "Upgrade, or choose another -o.")
         hashes = manifest.get("files", {})
+        listed = (self.folder / BUILT).read_text(errors="replace") if (self.folder / BUILT).is_file() else ""
+        by_script = {name: digest for digest, name in re.findall(r"^([0-9a-f]{64})  (\S+)$", listed, re.MULTILINE)}
         # An engine, or stored inputs, beside a new model would be taken to belong to it.
         misleading = [ENGINE, CONSTANTS, ONNX_DATA] if ONNX in will_write else []
         ours, in_the_way = [], []
-        for name in _FILES:
+        for name in self._replaces:
             path = self.folder / name
             if not os.path.lexists(path):
                 continue
             is_plain = path.is_file() and not path.is_symlink() and not any(map(path.samefile, self.sources))
-            if is_plain and (
-                self._our_json(name) if name.endswith(".json") else name in hashes and sha256(path) == hashes[name]
-            ):
+            digests = {each[name] for each in (hashes, by_script) if name in each}
+            says_so = bool(by_script) if name == BUILT else name.endswith(".json") and self._our_json(name)
+            if is_plain and (sha256(path) in digests if digests else says_so):
                 ours.append(name)
             elif name in will_write or name in misleading or name in hashes:
                 in_the_way.append(name)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import inspect
 import math
-import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trtprep.errors import InputError, listing, suggestion
+from trtprep.settings import PathLike, Settings, cache_path, parse_settings
 from trtprep.specs import Dimensions, Range, parse_binding, parse_inputs, parse_range, parse_shape
-from trtprep.targets import TARGETS, Target
+from trtprep.targets import RTX, TARGETS, Target
 
 STAGES = ("freeze", "rewrite", "export", "build")
 ADDN_MODES = ("auto", "placeholder", "broadcast")
 STATE_MODES = ("saved", "io")
-PRECISIONS = ("fp32",)
+PRECISIONS = ("fp32", "fp16", "int8")
+TARGET_NAMES = ("auto", *TARGETS)
 DEFAULT_BATCH = Range(1, 1, 8)
 
 Names = str | Iterable[str]
@@ -42,6 +43,10 @@ class Options:
     rtol: float | None
     atol: float | None
     allow_code: bool
+    settings: Settings
+    timing_cache: Path | None
+    triton: Path | None
+    is_auto: bool  # is the target still to be found on this machine?
 
     def reaches(self, stage: str) -> bool:
         return STAGES.index(stage) <= STAGES.index(self.until)
@@ -67,13 +72,19 @@ def _parse(
     state: str = "saved",
     target: str = "auto",
     precision: str = "fp32",
-    data: str | os.PathLike[str] | None = None,
+    data: PathLike | None = None,
     until: str = "build",
     validate: bool = True,
     skip: Names = (),
     rtol: float | None = None,
     atol: float | None = None,
     allow_code: bool = False,
+    workspace: int | str | None = None,
+    dla: int | str | None = None,
+    plugin: PathLike | Iterable[PathLike] = (),
+    compute_capability: Names = (),
+    timing_cache: PathLike | None = None,
+    triton: PathLike | None = None,
 ) -> Options:
     if isinstance(input, Mapping):
         inputs = [(name, None if shape is None else parse_shape(shape)) for name, shape in input.items()]
@@ -85,6 +96,16 @@ def _parse(
         raise InputError(f"--data: there is no file '{data_path}'.", "Give a file written by numpy.savez.")
     if data_path and not validate:
         raise InputError("--data is only used for validation, which --no-validate turns off.", "Drop one of them.")
+    target, precision = _one_of("--target", target, TARGET_NAMES), _one_of("--precision", precision, PRECISIONS)
+    until = _one_of("--until", until, STAGES)
+    if precision == "int8" and not data_path:
+        raise InputError(
+            "--precision int8 needs real inputs to calibrate on.",
+            "Give a few hundred typical ones with --data FILE.npz, or use --precision fp16.",
+        )
+    if until in ("freeze", "rewrite") and (precision != "fp32" or triton):
+        flag = "--triton" if triton else f"--precision {precision}"
+        raise InputError(f"{flag} needs the export, and --until {until} stops before it.", "Drop one of them.")
     return Options(
         inputs=_once_each("--input", inputs),
         outputs=_names(output),
@@ -94,15 +115,19 @@ def _parse(
         batch=None if batch is None else parse_range(str(batch)),
         addn=_one_of("--addn", addn, ADDN_MODES),
         state=_one_of("--state", state, STATE_MODES),
-        target=TARGETS[_one_of("--target", target, TARGETS)],
-        precision=_one_of("--precision", precision, PRECISIONS),
+        target=TARGETS.get(target, RTX),
+        precision=precision,
         data=data_path,
-        until=_one_of("--until", until, STAGES),
+        until=until,
         validate=validate,
         skip=frozenset(name.replace("-", "_") for name in _names(skip)),
-        rtol=_tolerance("--rtol", rtol),
-        atol=_tolerance("--atol", atol),
+        rtol=parse_tolerance("--rtol", rtol),
+        atol=parse_tolerance("--atol", atol),
         allow_code=allow_code,
+        settings=parse_settings(workspace, dla, plugin, compute_capability),
+        timing_cache=cache_path(timing_cache),
+        triton=None if triton is None else Path(triton).expanduser(),
+        is_auto=target == "auto",
     )
 
 
@@ -129,7 +154,7 @@ def _one_of(flag: str, value: str, choices: Collection[str]) -> str:
     return choice
 
 
-def _tolerance(flag: str, value: float | None) -> float | None:
+def parse_tolerance(flag: str, value: float | None) -> float | None:
     if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
         raise InputError(f"{flag} {value} is not a tolerance.", "Give a finite number, 0 or more, such as 1e-3.")
     return value

@@ -13,20 +13,25 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from trtprep import bundle as files
-from trtprep.bundle import Bundle
-from trtprep.engine.build import build_engine
+from trtprep.bundle import Bundle, os_errors_explained
+from trtprep.deploy import triton
+from trtprep.deploy.arrays import read_golden
+from trtprep.deploy.building import build, check_engine, check_settings
+from trtprep.engine import trtexec
+from trtprep.engine.build import Job
 from trtprep.engine.failures import NodeError
-from trtprep.errors import ConversionError, InputError, TrtprepError, first_line
+from trtprep.engine.machine import RTX_LIBRARY, choose_target
+from trtprep.errors import ConversionError, InputError, TrtprepError, first_line, listing
 from trtprep.freeze.locate import locate
+from trtprep.manifest import Built, Manifest
 from trtprep.options import STAGES, parse_options
 from trtprep.report.model import Check, Report, Stage
+from trtprep.settings import PathLike
 from trtprep.version import __version__
 
 if TYPE_CHECKING:
     from trtprep.graph.model import Model
     from trtprep.stages import Stages
-
-PathLike = str | os.PathLike[str]
 
 
 def convert(model: Any, out_dir: PathLike, **options: Any) -> Report:
@@ -53,19 +58,24 @@ class Conversion:
     def __init__(
         self, model: Any, out_dir: PathLike, *, progress: Callable[[str], None] | None = None, **options: Any
     ) -> None:
-        self.options = parse_options(**options)
+        asked = parse_options(**options)
         is_path = isinstance(model, str | os.PathLike)
         self._given = locate(Path(model)) if is_path else model
+        target, self._library = choose_target(None if asked.is_auto else asked.target)
+        self.options = dataclasses.replace(asked, target=target, is_auto=False)
+        self._check_settings()
         self.report = Report(os.fspath(model) if is_path else type(model).__name__, [Stage(name) for name in STAGES])
         read = [path for path in (self._given.file if is_path else None, self.options.data) if path]
         self._bundle = Bundle(Path(out_dir).expanduser().absolute(), read)
         self._progress = progress or (lambda text: None)
         self._stages: Stages | None = None
-        self._versions = {"trtprep": __version__}
+        self._built: Built | None = None
         self._is_open = False
 
     def __enter__(self) -> Conversion:
-        made = [files.ONNX] if self.options.reaches("export") else [files.GRAPH]
+        made = [files.ONNX, files.SCRIPT, files.INPUTS] if self.options.reaches("export") else [files.GRAPH]
+        if self.options.triton:
+            triton.model_folder(self.options.triton, self._bundle.folder)
         try:
             self._bundle.open([files.MANIFEST, files.REPORT, *made, *[files.GOLDEN] * self.options.validate])
         except BaseException:
@@ -91,7 +101,7 @@ class Conversion:
         self._run_until("export")
 
     def build(self) -> None:
-        """Make model.engine."""
+        """Make model.engine, and run it if there is a GPU. For a target that is another machine, only export."""
         self._run_until("build")
 
     def save(self) -> Report:
@@ -99,17 +109,12 @@ class Conversion:
         stages = self._run_until("freeze")
         with self._failures_reported():
             self._progress("writing the bundle")
-            self._versions |= stages.write_other_files()
-            report, options = self.report, self.options
-            description = {
-                "trtprep": __version__,
-                "target": options.target.name,
-                "precision": options.precision,
-                "inputs": list(map(dataclasses.asdict, report.inputs)),
-                "outputs": list(map(dataclasses.asdict, report.outputs)),
-                "versions": self._versions,
-            }
-            self._bundle.write_manifest(description)
+            report, manifest = self.report, self._write_manifest(stages)
+            if self._bundle.path(files.ONNX).exists():
+                self._write_script(manifest)
+            if self.options.triton:
+                engine, last = self._bundle.path(files.ENGINE), report.stage("build" if self._built else "export")
+                triton.write_model(self.options.triton, self._bundle.folder, engine, manifest, last)
             report.files = [*self._bundle.new_files(), files.REPORT]
             self._bundle.path(files.REPORT).write_text(report.to_json())
             self._bundle.commit()
@@ -120,7 +125,13 @@ class Conversion:
         if not self._is_open:
             raise RuntimeError("a Conversion is used once, inside a `with` block, and not after it has failed")
         for stage in self.report.stages[: STAGES.index(last) + 1]:
-            if stage.status == "skipped":
+            if stage.name == "build" and not self._library:
+                stage.summary = f"left to {self.options.target.title}"
+                stage.notice(
+                    f"This machine is not {self.options.target.title}. Copy the bundle there, and run "
+                    f"`sh {files.SCRIPT}` in it, or `trtprep build` where trtprep is installed."
+                )
+            elif stage.status == "skipped":
                 self._run(stage)
         assert self._stages
         return self._stages
@@ -141,8 +152,7 @@ class Conversion:
                 stage.seconds = round(time.monotonic() - start, 3)
         if not self.options.validate and stage.name != "build":
             stage.checks.append(Check("answers", "output", "unverified", "not checked (--no-validate)"))
-        is_open = any(check.status == "unverified" and check.kind != "inner" for check in stage.checks)
-        stage.status = "unverified" if is_open else "passed"
+        stage.settle(stage.seconds)
 
     def _load_stages(self) -> Stages:
         self._progress("loading TensorFlow")
@@ -160,28 +170,79 @@ class Conversion:
             tf.config.set_visible_devices([], "GPU")
         return Stages(self.options, self.report, self._bundle, self._progress)
 
+    def _check_settings(self) -> None:
+        """Refuse before the long work what the target is known to lack."""
+        target, settings = self.options.target, self.options.settings
+        if settings.dla is not None and not target.has_dla and self._library in (None, RTX_LIBRARY):
+            raise InputError(
+                f"--dla: {target.title} has no DLA.", "Drop --dla, or name a Xavier's or an Orin's --target."
+            )
+        if settings.compute_capabilities and target.version:
+            raise InputError(f"--compute-capability is for TensorRT-RTX, not {target.title}.", "Drop it.")
+        check_settings(settings, self.options.precision)
+
     def _build(self, stage: Stage) -> None:
-        self._progress("building the engine")
-        engine, tensors = self._bundle.path(files.ENGINE), [*self.report.inputs, *self.report.outputs]
+        assert self._stages and self._library
+        manifest, paths = self._write_manifest(self._stages), map(self._bundle.path, (files.ONNX, files.ENGINE))
+        job = Job(
+            self._library,
+            next(paths),
+            next(paths),
+            manifest,
+            manifest.settings,
+            manifest.profiles,
+            self.options.timing_cache,
+        )
         try:
-            self._versions["tensorrt"] = found = build_engine(self._bundle.path(files.ONNX), engine, tensors, stage)
+            build(job, stage, self._progress)
         except NodeError as error:
-            assert self._stages
             raise ConversionError(error.cause, self._stages.cut_around(error.nodes) or error.remedy) from None
-        stage.summary = f"{self.options.target.title} {found}, {engine.stat().st_size / 1e6:.1f} MB"
-        stage.checks.append(Check("engine", "output", "unverified", "built but not run"))
+        self._built = manifest.built
+        self._bundle.path(files.MANIFEST).write_text(manifest.to_json())
+        check_engine(self._bundle.scratch, manifest, stage, self._progress)
+
+    def _write_manifest(self, stages: Stages) -> Manifest:
+        """Write it and the arrays, which makes the new files a whole bundle."""
+        options, report = self.options, self.report
+        versions = {"trtprep": __version__, **stages.write_other_files()}
+        manifest = Manifest(
+            options.target.name,
+            options.precision,
+            report.inputs,
+            report.outputs,
+            versions | ({"tensorrt": self._built.version} if self._built else {}),
+            is_batched=stages.is_batched,
+            rtol=options.rtol,
+            atol=options.atol,
+            is_half=stages.is_half,
+            fp32_nodes=stages.fp32_nodes,
+            settings=options.settings,
+            built=self._built,
+        )
+        self._bundle.write_manifest(manifest)
+        return manifest
+
+    def _write_script(self, manifest: Manifest) -> None:
+        feeds, _ = read_golden(self._bundle.scratch, manifest)
+        if feeds:
+            trtexec.write_inputs(manifest, feeds, self._bundle.path(files.INPUTS))
+            self._bundle.write_manifest(manifest)
+        if names := trtexec.unwritable_names(manifest):
+            self.report.stage("export").notice(f"trtexec can't take the name {listing(names)}, so use `trtprep build`.")
+        hashes = {
+            name: digest
+            for name, digest in manifest.files.items()
+            if name in (files.ONNX, files.ONNX_DATA, files.INPUTS)
+        }
+        self._bundle.path(files.SCRIPT).write_text(trtexec.script(manifest, feeds, hashes), "utf-8")
+        self._bundle.path(files.SCRIPT).chmod(0o755)
+        self._bundle.write_manifest(manifest)
 
     @contextlib.contextmanager
     def _failures_reported(self) -> Iterator[None]:
         try:
-            try:
+            with os_errors_explained(self._bundle.folder):
                 yield
-            except OSError as error:
-                where = Path(error.filename).name if error.filename else self._bundle.folder
-                raise ConversionError(
-                    f"can't write or read '{where}': {error.strerror or error}.",
-                    "Check the disk's free space and permissions.",
-                ) from error
         except Exception as error:
             self._is_open = False
             known = (

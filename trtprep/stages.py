@@ -14,6 +14,7 @@ from trtprep import bundle as files
 from trtprep.bundle import Bundle
 from trtprep.errors import ConversionError, OpError
 from trtprep.export.blockers import other_blockers
+from trtprep.export.lowering.trained_ranges import FAKE_QUANT, keep_trained_ranges
 from trtprep.export.mapping import Blocked
 from trtprep.export.stage import Export
 from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut
@@ -26,14 +27,18 @@ from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
 from trtprep.options import Options
+from trtprep.precision.stage import Trial, reduce_precision
 from trtprep.report.model import Check, Report, Stage, Tensor
 from trtprep.rewrite import switches
 from trtprep.rewrite.driver import Editor
 from trtprep.rewrite.stage import check_skips, rewrite_steps
 from trtprep.specs import Range
 from trtprep.tfbridge.graph_def import write_graph_def
-from trtprep.tfbridge.shapes import infer_graph
+from trtprep.tfbridge.shapes import infer_at, infer_graph
+from trtprep.validate.compare import Tolerance
 from trtprep.validate.probes import hidden_tensors
+from trtprep.validate.runners import all_feeds
+from trtprep.validate.samples import candidate_samples
 from trtprep.validate.validator import Validator
 
 
@@ -44,6 +49,8 @@ class Stages:
         check_skips(options.skip)
         self.options, self.report, self.bundle, self.progress = options, report, bundle, progress
         self.validator: Validator | None = None
+        self.is_half = self.is_batched = False
+        self.fp32_nodes: list[str] = []
 
     def freeze(self, given: Any, stage: Stage) -> None:
         self.progress("reading the model")
@@ -64,6 +71,7 @@ class Stages:
             require_sizes(self.model)
         settle_profile(self.model, stage)
         self._describe(stage)
+        self.is_half = self.model.is_half()
         stage.summary = f"{source.format}, {stage.nodes} nodes"
         if self.options.validate:
             self.progress("running the source model")
@@ -103,13 +111,46 @@ class Stages:
         for tensor in (*self.report.inputs, *self.report.outputs):
             tensor.dtype = export.dtypes[tensor.name]
         stage.nodes = counts["nodes"]
-        stage.summary = f"opset {self.options.target.opset}, {counts['nodes']} nodes"
+        stage.summary = f"opset {export.graph.opset}, {counts['nodes']} nodes"
         stage.checks.append(
             Check("ONNX checker", "structure", "passed", f"full check; {counts['transposes']} transposes")
         )
         if self.validator:
             self.progress("checking the ONNX model")
             self.validator.check_onnx(self.model, self.bundle.path(files.ONNX), with_hidden, stage)
+        if self.options.precision != "fp32":
+            self._reduce_precision(export, stage)
+        self.is_batched = self._leads_with_batch()
+
+    def _reduce_precision(self, export: Export, stage: Stage) -> None:
+        path, options, model = self.bundle.path(files.ONNX), self.options, self.model
+        if options.precision == "int8" and any(node.op in FAKE_QUANT for node in model.graph.walk()):
+            again = Stage("export")
+            Export(model, [], options, again, for_int8=True).write(path)
+            stage.changes += [change for change in again.changes if change.rewrite == keep_trained_ranges.name]
+        samples, wants = self.validator.trial(model) if self.validator else (next(candidate_samples(model))[1], None)
+        if not options.data:
+            stage.notice(
+                "Ranges were measured on generated samples. Real inputs may go further: give some with --data."
+            )
+        trial = Trial(all_feeds(model, samples), wants, Tolerance(options.rtol, options.atol), self.progress)
+        self.fp32_nodes = reduce_precision(path, options.precision, trial, export.source_ops, stage)
+        if self.fp32_nodes and not options.target.pins_layers:
+            detail = (
+                f"the trtexec of {options.target.title} can't keep a node in FP32, so run `trtprep verify --outputs`"
+            )
+            stage.checks.append(Check("nodes kept in FP32", "output", "unverified", detail))
+        if options.precision == "int8" and options.settings.dla is not None:
+            stage.notice("TensorRT runs Q/DQ layers on the GPU. To keep a model on the DLA, use --precision fp16.")
+
+    def _leads_with_batch(self) -> bool:
+        model, sizes = self.model, []
+        if not all(value.shape and value.shape[0] is None for value in model.graph.params):
+            return False
+        for corner in ("min", "max", "fixed"):
+            infer_at(model, model.ranges, corner)
+            sizes.append({(value.shape or [None])[0] for value in (*model.graph.params, *model.graph.results)})
+        return all(len(each) == 1 for each in sizes)
 
     def cut_around(self, names: Collection[str]) -> str | None:
         """Return the advice to cut off the nodes of these names, if the model has any."""

@@ -85,6 +85,7 @@ ROWS = [
     *row("math.polyval", X, via=lambda op, value: op([2.0, -1.0, 0.5], value)),
     *row("AddN math.accumulate_n", X, X, X, via=lambda op, *terms: op(list(terms)), dtypes=Each("float32", "int32")),
     *row("ClipByValue tf.clip_by_value", X, -1, 2, dtypes=Each("float32", "int32", "int64")),
+    *row("AccumulateNV2", X, X, via=lambda op, *terms: op(list(terms), shape=[None, 31])),
     *row("ClipByValue", X, between(-2, 0, N, 31), between(0, 2, N, 31)),
     *row("tf.clip_by_norm", X, 2.0, axes=Each(None, 1)),
     *row("Select SelectV2", MASK, NOT_FINITE, NOT_FINITE, dtypes=FLOATS),

@@ -118,5 +118,7 @@ ROWS = [
     *row("image.non_max_suppression image.non_max_suppression_with_scores", *DETECTIONS, 4, refused=True),
     *row("image.non_max_suppression_overlaps", between(0, 1, 9, 9), DETECTIONS[1], 4, refused=True),
     *row("image.combined_non_max_suppression", between(0, 1, 2, 9, 1, 4), between(0, 1, 2, 9, 3), 4, 5, refused=True),
+    *row("NonMaxSuppressionV2", *DETECTIONS, 4, 0.5, refused=True),
+    *row("NonMaxSuppressionV4", *DETECTIONS, 4, 0.5, 0.1, pad_to_max_output_size=True, refused=True),
     *row("image.non_max_suppression_padded", *DETECTIONS, 4, pad_to_max_output_size=True, refused=True),
 ]

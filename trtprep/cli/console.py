@@ -5,16 +5,24 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import IO
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 # A log gets a line only for a step that takes longer than this.
 _SECONDS_BEFORE_A_LINE = 3
+_WIDTH_IN_A_LOG = 160
+
+
+def stdout_console() -> Console:
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else _WIDTH_IN_A_LOG
+    return console
 
 
 @contextlib.contextmanager
@@ -49,12 +57,19 @@ def _printing_to(file: IO[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _spinner(terminal: IO[str]) -> Iterator[Callable[[str], None]]:
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
     with Progress(
         *columns, console=Console(file=terminal), transient=True, redirect_stdout=False, redirect_stderr=False
     ) as progress:
-        task = progress.add_task("starting")
-        yield lambda text: progress.update(task, description=text)
+        task = progress.tasks[progress.add_task("starting", total=None)]
+
+        def show(text: str) -> None:
+            steps = re.search(r"(\d+)/(\d+)$", text)
+            # One more than there are, since a bar that is full stops the clock.
+            task.completed, task.total = (int(steps[1]), int(steps[2]) + 1) if steps else (0, None)
+            progress.update(task.id, description=text)
+
+        yield show
 
 
 @contextlib.contextmanager

@@ -6,28 +6,22 @@ import argparse
 import os
 from typing import Any
 
-from rich.console import Console
-
-from trtprep.cli.console import working
+from trtprep.cli.arguments import add_build_flags, add_command, add_tolerances
+from trtprep.cli.console import stdout_console, working
 from trtprep.errors import InputError, TrtprepError
-from trtprep.options import ADDN_MODES, DEFAULT_BATCH, PRECISIONS, STAGES, STATE_MODES
+from trtprep.options import ADDN_MODES, DEFAULT_BATCH, PRECISIONS, STAGES, STATE_MODES, TARGET_NAMES
 from trtprep.pipeline import convert
 from trtprep.report.model import Report
 from trtprep.report.terminal import print_report
-from trtprep.targets import TARGETS
 
 _SHAPES = """SHAPE is like 1x128x128x3. A dimension may be -1 or ? (open), MIN..MAX or MIN..OPT..MAX.
 Exit 0: all that could be checked here passed. 1: the model can't be converted, or a check failed.
 2: bad arguments or an unreadable file."""
-_WIDTH_IN_A_LOG = 160
 
 
 def add_parser(commands: Any) -> None:
     summary = "freeze, rewrite, export and build a model, checking each stage"
-    parser = commands.add_parser(
-        "convert", help=summary, description=f"{summary.capitalize()}.", epilog=_SHAPES, allow_abbrev=False
-    )
-    parser.set_defaults(run=run)
+    parser = add_command(commands, "convert", summary, run, _SHAPES)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a frozen graph, SavedModel, TF1 checkpoint or Keras file")
     add("-o", "--out-dir", metavar="DIR", required=True, help="the folder for the bundle")
@@ -44,7 +38,7 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument_group("how").add_argument
     add("--addn", metavar="|".join(ADDN_MODES), help="what AddN's batch of constants becomes; default: auto")
     add("--state", metavar="|".join(STATE_MODES), help="start from the saved state, or make it inputs and outputs")
-    add("--target", metavar="|".join(TARGETS), help="the TensorRT to build for; default: auto")
+    add("--target", metavar="NAME", help=f"the TensorRT to build for: {', '.join(TARGET_NAMES)}")
     add("--precision", metavar="|".join(PRECISIONS), help="default: fp32")
     add("--until", metavar="|".join(STAGES), help="the last stage; default: build")
     add("--skip", action="append", metavar="REWRITE", help="leave a rewrite out")
@@ -52,10 +46,8 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument_group("checks and output").add_argument
     add("--data", metavar="FILE.npz", help="feeds (NAME or in/NAME) and, optionally, expected outputs (out/NAME)")
     add("--no-validate", dest="validate", action="store_false", help="don't compare answers")
-    add("--rtol", type=float, help="relative tolerance; default: 1e-4")
-    add("--atol", type=float, help="absolute tolerance; default: 1e-4 of a tensor's largest value")
-    add("--json", action="store_true", help="print the report as JSON")
-    add("-v", "--verbose", action="store_true", help="show what TensorFlow and TensorRT print")
+    add_tolerances(add)
+    add_build_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -75,6 +67,4 @@ def _show(report: Report, arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(report.to_json(), end="", flush=True)
     elif report.stages[0].status != "failed":
-        console = Console(highlight=False)
-        console.width = console.width if console.is_terminal else _WIDTH_IN_A_LOG
-        print_report(report, arguments.out_dir, console)
+        print_report(report, arguments.out_dir, stdout_console())

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from trtprep.cli import convert
+from trtprep.cli import bench, build, convert, verify
 from trtprep.errors import InputError, TrtprepError, first_line
 from trtprep.report.terminal import printable
 from trtprep.version import __version__
@@ -26,7 +26,9 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="trtprep", description="Turn a TensorFlow model into a validated TensorRT engine.")
     parser.add_argument("--version", action="version", version=f"trtprep {__version__}")
-    convert.add_parser(parser.add_subparsers(title="commands", metavar="COMMAND", required=True))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (convert, build, verify, bench):
+        command.add_parser(commands)
     verbose = False
     # A job that is cancelled cleans up as one that is interrupted does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,1 +1,1 @@
-"""The fourth stage: build a TensorRT engine. Nothing here imports TensorFlow or ONNX."""
+"""The fourth stage: build and run TensorRT engines. Nothing here imports TensorFlow or ONNX."""

@@ -1,41 +1,55 @@
-"""Build an engine from an ONNX file, in a child process."""
+"""Build an engine from an ONNX file."""
 
 from __future__ import annotations
 
 import bisect
-import json
-import logging
+import dataclasses
 import os
-import signal
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from trtprep.engine.child import run_child
 from trtprep.engine.failures import explain, first_cause, refuse_changed_model
-from trtprep.errors import ConversionError, first_line
-from trtprep.report.model import Stage, Tensor
+from trtprep.manifest import Manifest
+from trtprep.report.model import Stage
+from trtprep.settings import Settings
 
-_CHILD = Path(__file__).with_name("builder_process.py")
+
+@dataclasses.dataclass
+class Job:
+    library: str
+    onnx: Path
+    engine: Path
+    manifest: Manifest
+    settings: Settings
+    profiles: dict[str, dict[str, list[int]]]
+    timing_cache: Path | None = None
 
 
-def build_engine(onnx_path: Path, engine_path: Path, tensors: Sequence[Tensor], stage: Stage) -> str:
+def build_engine(job: Job, stage: Stage, progress: Callable[[str], None] | None = None) -> str:
     """Write the engine, and return the version of TensorRT that built it."""
-    profiles = {tensor.name: tensor.profile for tensor in tensors if tensor.profile}
-    request = {"onnx": str(onnx_path), "engine": str(engine_path), "profiles": profiles}
-    result = _run_child(request)
+    request = {
+        "library": job.library,
+        "onnx": str(job.onnx),
+        "engine": str(job.engine),
+        "profiles": job.profiles,
+        "precision": "fp16" if job.manifest.is_half and job.manifest.precision == "fp32" else job.manifest.precision,
+        "fp32_nodes": job.manifest.fp32_nodes,
+        "timing_cache": job.timing_cache and str(job.timing_cache),
+        **dataclasses.asdict(job.settings),
+    }
+    result = run_child(request, progress)
     if result.get("failed") == "write":
-        raise OSError(result["errno"], os.strerror(result["errno"]), str(engine_path))
+        raise OSError(result["errno"], os.strerror(result["errno"]), result["path"])
     if result.get("failed") in ("build", "crash") and not first_cause(result["errors"])["node"]:
+        (progress or str)("looking for the node that TensorRT fails on")
         result["errors"] = [first_cause(result["errors"]) | _first_bad_node(request, result)]
     if "failed" in result:
         raise explain(result)
     refuse_changed_model(result["warnings"])
-    for tensor in tensors:
-        if tensor.dtype == "float64":
-            stage.notice(f"TensorRT has no {tensor.dtype}: in the engine, '{tensor.name}' has 32 bits.")
+    for text in result["notices"]:
+        stage.notice(text)
     return str(result["version"])
 
 
@@ -44,37 +58,9 @@ def _first_bad_node(request: dict[str, Any], result: dict[str, Any]) -> dict[str
     nodes = result.get("nodes", [])
 
     def fails(last: int) -> bool:
-        return bool(
-            _run_child(request | {"until": [node for node, _ in nodes[: last + 1]]}).get("failed") == result["failed"]
-        )
+        start = [node for node, _ in nodes[: last + 1]]
+        return bool(run_child(request | {"until": start, "timing_cache": None}).get("failed") == result["failed"])
 
     first = bisect.bisect_left(range(len(nodes)), True, key=fails)
-    return dict(zip(("node", "op"), nodes[first])) if first < len(nodes) else {}
-
-
-def _run_child(request: dict[str, Any]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(dir=Path(request["engine"]).parent) as folder:
-        result = Path(folder, "result.json")
-        log = Path(folder, "log")
-        with (
-            log.open("wb") as noise,
-            subprocess.Popen([sys.executable, _CHILD], stdin=subprocess.PIPE, stdout=noise, stderr=noise) as child,
-        ):
-            assert child.stdin
-            try:
-                child.stdin.write(json.dumps(request | {"result": str(result)}).encode() + b"\n")
-                child.stdin.flush()
-                code = child.wait()
-            finally:
-                child.kill()
-        printed = log.read_text(errors="replace")
-        logging.getLogger(__name__).debug("%s", printed)
-        if code == 0:
-            return dict(json.loads(result.read_text()))
-    if -code == signal.SIGKILL:
-        raise ConversionError("TensorRT was killed (SIGKILL).", "It probably ran out of memory: use smaller shapes.")
-    # The child names each node before it parses it, and says when it has parsed them all.
-    nodes = [json.loads(line[6:]) for line in printed.splitlines() if line.startswith("node: ")]
-    how = signal.Signals(-code).name if code < 0 else first_line(printed.strip().rpartition("\n")[2])
-    node, op = nodes[-1] if nodes and "\nparsed\n" not in printed else (None, None)
-    return {"failed": "crash", "errors": [{"text": how, "node": node, "op": op}], "nodes": nodes}
+    # If even the first node fails, the fault is not the model's.
+    return dict(zip(("node", "op"), nodes[first])) if 0 < first < len(nodes) else {}

@@ -1,10 +1,13 @@
 """The process that runs TensorRT. Its parser can crash, which must not take the conversion with it.
 
-It reads one line of JSON from stdin, and writes its result as JSON to the file named there.
+It reads one line of JSON from stdin, and answers in lines of JSON on stdout. It finds out what a
+TensorRT can do from its attributes, since TensorRT-RTX has version numbers of its own.
 """
 
 from __future__ import annotations
 
+import ctypes
+import importlib
 import json
 import os
 import re
@@ -14,41 +17,147 @@ from pathlib import Path
 from typing import Any
 
 
-def build(request: dict[str, Any]) -> dict[str, Any]:
+class Refused(Exception):
+    """A setting that this TensorRT or this machine can't serve: the cause, and the remedy."""
+
+
+def tell(kind: str, content: Any = None) -> None:
+    sys.stdout.write(f"\n@trtprep {json.dumps([kind, content])}\n")
+    sys.stdout.flush()
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    """Without an ONNX file in the request, only report the version."""
     try:
-        import tensorrt_rtx as trt
+        trt = importlib.import_module(request["library"])
     except (ImportError, OSError) as error:
         return {"failed": "import", "errors": [{"text": str(error)}]}
+    result = {"version": trt.__version__, "errors": [], "warnings": [], "notices": [], "nodes": []}
+    try:
+        return result | (_build(trt, request, result) if "onnx" in request else {})
+    except Refused as refusal:
+        return result | {"failed": "setting", "refusal": refusal.args}
+    except OSError as error:
+        return result | {"failed": "write", "errno": error.errno, "path": str(error.filename or request["engine"])}
 
-    result: dict[str, Any] = {"version": trt.__version__, "errors": [], "warnings": [], "nodes": []}
+
+def _build(trt: Any, request: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+    if not hasattr(trt, "MemoryPoolType"):
+        raise Refused(f"TensorRT {trt.__version__} is too old to build with from here.", "Use the bundle's build.sh.")
     logger = _logger(trt, result)
-    builder = trt.Builder(logger)
-    network = builder.create_network(0)
+    for path in request["plugins"]:
+        try:
+            ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise Refused(f"--plugin: {error}.", "Build the library for this machine and this TensorRT.") from None
+    trt.init_libnvinfer_plugins(logger, "")
+    try:
+        builder = trt.Builder(logger)
+    except TypeError:  # how the bindings report that it found no GPU
+        reason = "".join(f" ({error['text']})" for error in result["errors"][:1])
+        raise Refused(
+            f"TensorRT can't start here{reason}.", "It needs a GPU: build on the machine that has it."
+        ) from None
+    # A DLA can't take a strongly typed network while the precision flags exist.
+    flags = trt.NetworkDefinitionCreationFlag
+    is_weak = hasattr(trt.BuilderFlag, "FP16") and (request["dla"] is not None or not hasattr(flags, "STRONGLY_TYPED"))
+    network = builder.create_network(1 << int(flags.EXPLICIT_BATCH if is_weak else flags.STRONGLY_TYPED))
+    config = builder.create_builder_config()
+    _configure(trt, builder, config, request)
+
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(request["onnx"]):
-        return result | {"failed": "parse", "errors": _parser_errors(parser, result["errors"])}
+        return {"failed": "parse", "errors": _parser_errors(parser, result)}
     logger.is_parsing = False
-    print("parsed", file=sys.stderr, flush=True)
+    tell("parsed")
     if "until" in request:
         _end_at(network, set(request["until"]))
-
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     if shape_inputs := [tensor.name for tensor in inputs if tensor.is_shape_tensor]:
-        return result | {"failed": "shape input", "inputs": shape_inputs}
+        return {"failed": "shape input", "inputs": shape_inputs}
+    if is_weak:
+        _allow_precision(trt, network, config, request)
     profile = builder.create_optimization_profile()
-    for tensor in inputs:
-        if shapes := request["profiles"].get(tensor.name):
-            profile.set_shape(tensor.name, shapes["min"], shapes["opt"], shapes["max"])
-    config = builder.create_builder_config()
+    for name, shapes in request["profiles"].items():
+        profile.set_shape(name, shapes["min"], shapes["opt"], shapes["max"])
     config.add_optimization_profile(profile)
+
+    cache = _open_cache(trt, config, request, result["notices"])  # it must outlive the build
+    if hasattr(trt, "IProgressMonitor"):
+        config.progress_monitor = monitor = _monitor(trt)  # noqa: F841 - so must this
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        return result | {"failed": "build"}
-    try:
-        Path(request["engine"]).write_bytes(engine)
-    except OSError as error:
-        return result | {"failed": "write", "errno": error.errno}
-    return result
+        return {"failed": "build"}
+    Path(request["engine"]).write_bytes(engine)
+    if cache is not None:
+        aside = Path(f"{request['timing_cache']}.{os.getpid()}")
+        aside.write_bytes(config.get_timing_cache().serialize())
+        aside.replace(request["timing_cache"])
+    return {}
+
+
+def _configure(trt: Any, builder: Any, config: Any, request: dict[str, Any]) -> None:
+    config.clear_flag(trt.BuilderFlag.TF32)  # it keeps 10 bits of each factor, which would change the answers
+    if request["workspace"]:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request["workspace"] << 20)
+    if request["dla"] is not None:
+        if request["dla"] >= builder.num_DLA_cores:
+            raise Refused(f"--dla {request['dla']}: this machine has {builder.num_DLA_cores} DLA cores.", "Drop --dla.")
+        config.default_device_type, config.DLA_core = trt.DeviceType.DLA, request["dla"]
+        config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
+    if not (capabilities := request["compute_capabilities"]):
+        return
+    if not hasattr(trt, "ComputeCapability"):
+        raise Refused("--compute-capability is for TensorRT-RTX, and this is classic TensorRT.", "Drop it.")
+    known = {name: each for name, each in trt.ComputeCapability.__members__.items() if name.startswith("SM")}
+    config.num_compute_capabilities = len(capabilities)
+    for index, name in enumerate(capabilities):
+        if name not in known or not config.set_compute_capability(known[name], index):
+            raise Refused(f"TensorRT-RTX can't build for {name}.", f"Choose from {', '.join(known)}.")
+
+
+def _allow_precision(trt: Any, network: Any, config: Any, request: dict[str, Any]) -> None:
+    """Without strong typing, TensorRT ignores the graph's casts and chooses for itself."""
+    if request["precision"] != "fp32":
+        config.set_flag(getattr(trt.BuilderFlag, request["precision"].upper()))
+    if not (kept := set(request["fp32_nodes"])):
+        return
+    config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.name in kept and layer.get_output(0).dtype == trt.DataType.FLOAT:
+            layer.precision = trt.DataType.FLOAT
+            layer.set_output_type(0, trt.DataType.FLOAT)
+
+
+def _open_cache(trt: Any, config: Any, request: dict[str, Any], notices: list[str]) -> Any:
+    if not request["timing_cache"]:
+        return None
+    if hasattr(trt, "ComputeCapability"):
+        notices.append("TensorRT-RTX times nothing while it builds, so --timing-cache has no effect.")
+        return None
+    path = Path(request["timing_cache"])
+    cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):
+        raise Refused(f"'{path}' is no timing cache of this GPU and TensorRT.", "Delete it, or name another file.")
+    return cache
+
+
+def _monitor(trt: Any) -> Any:
+    class Monitor(trt.IProgressMonitor):
+        steps: dict[str, int] = {}  # noqa: RUF012 - there is only one monitor
+
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            self.steps[name] = steps
+
+        def step_complete(self, name: str, step: int) -> bool:
+            if name in list(self.steps)[:2]:  # the phases inside those come and go too fast to read
+                tell("progress", f"{name.lower()} {step + 1}/{self.steps[name]}")
+            return True
+
+        def phase_finish(self, name: str) -> None:
+            self.steps.pop(name, None)
+
+    return Monitor()
 
 
 def _logger(trt: Any, result: dict[str, Any]) -> Any:
@@ -61,7 +170,7 @@ def _logger(trt: Any, result: dict[str, Any]) -> Any:
             nodes = result["nodes"]
             if self.is_parsing and (found := re.search(r"Parsing node: (.*) \[(\w+)\]", message)):
                 nodes.append(found.groups())
-                print("node:", json.dumps(nodes[-1]), file=sys.stderr, flush=True)
+                tell("node", nodes[-1])
             if int(severity) <= int(trt.ILogger.WARNING):
                 node, op = nodes[-1] if self.is_parsing and nodes else _mentioned(message, dict(nodes))
                 kind = "warnings" if severity == trt.ILogger.WARNING else "errors"
@@ -84,14 +193,15 @@ def _mentioned(message: str, ops: dict[str, str]) -> tuple[str | None, str | Non
     return None, None
 
 
-def _parser_errors(parser: Any, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _parser_errors(parser: Any, result: dict[str, Any]) -> list[dict[str, Any]]:
     """The parser's own text is often a bare assertion, where the log has the reason."""
-    reasons = {each["node"]: each["text"] for each in reversed(logged) if "Error Code" in each["text"]}
-    errors = map(parser.get_error, range(parser.num_errors))
-    return [
-        {"text": reasons.get(each.node_name(), each.desc()), "node": each.node_name(), "op": each.node_operator()}
-        for each in errors
-    ]
+    reasons = {each["node"]: each["text"] for each in reversed(result["errors"]) if "Error Code" in each["text"]}
+    errors = []
+    for error in map(parser.get_error, range(parser.num_errors)):
+        last = result["nodes"][-1] if result["nodes"] else (None, None)
+        node, op = (error.node_name(), error.node_operator()) if hasattr(error, "node_name") else last
+        errors.append({"text": reasons.get(node, error.desc()), "node": node, "op": op})
+    return errors
 
 
 def _end_at(network: Any, nodes: set[str]) -> None:
@@ -120,6 +230,7 @@ def _exit_with_parent() -> None:
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # this folder's cuda.py must not hide NVIDIA's package
     asked = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    Path(asked["result"]).write_text(json.dumps(build(asked)))
+    tell("result", answer(asked))

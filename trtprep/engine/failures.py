@@ -6,7 +6,7 @@ import re
 import shlex
 from typing import Any
 
-from trtprep.errors import ConversionError, first_line, listing
+from trtprep.errors import ConversionError, InputError, TrtprepError, first_line, listing
 from trtprep.graph.names import source_name
 
 CUT_IT_OFF = "Cut that part off with --input or --output. With --until export you get the ONNX file alone."
@@ -35,14 +35,17 @@ def refuse_changed_model(warnings: list[dict[str, Any]]) -> None:
             raise NodeError(cause, [source_name(warning["node"])] if remedy is CUT_IT_OFF and where else [], remedy)
 
 
-def explain(result: dict[str, Any]) -> ConversionError:
+def explain(result: dict[str, Any]) -> TrtprepError:
     """`result["errors"]` each have a text, and where they are known the ONNX node and its op."""
     failed, errors = result["failed"], result["errors"]
     if failed == "import":
         return ConversionError(
-            f"TensorRT-RTX can't be loaded here ({first_line(errors[0]['text'])}).",
-            "On x86-64, run `pip install tensorrt-rtx-cu12`. Elsewhere, use --until export.",
+            f"TensorRT can't be loaded here ({first_line(errors[0]['text'])}).",
+            "On x86-64, run `pip install tensorrt-rtx-cu12`. On a Jetson, make the venv with --system-site-packages. "
+            "To build elsewhere, name that machine with --target.",
         )
+    if failed == "setting":
+        return InputError(*result["refusal"])
     if failed == "shape input":
         flags = " ".join(f"--set {shlex.quote(name)}=VALUE" for name in result["inputs"])
         return ConversionError(

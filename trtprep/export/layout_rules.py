@@ -16,7 +16,8 @@ from trtprep.graph.kinds import ops
 _ELEMENTWISE = ops(
     """Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Clip Cos Cosh Elu Erf Exp Floor HardSigmoid HardSwish IsInf IsNaN
     LeakyRelu Log Neg Not Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh
-    Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where Xor"""
+    Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where Xor
+    Gelu QuantizeLinear DequantizeLinear"""
 )
 _REDUCTIONS = ops("ReduceMean ReduceMax ReduceMin ReduceProd ReduceSum ReduceL2 ArgMax ArgMin")
 _ONLY_AT_EDGES = (onnx.TensorProto.UINT8, onnx.TensorProto.INT8, onnx.TensorProto.DOUBLE)

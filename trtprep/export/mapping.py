@@ -9,9 +9,11 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trtprep.errors import ConversionError
+from trtprep.export.legality import check_legal
 from trtprep.export.lowering.complex_numbers import is_complex, is_paired
+from trtprep.export.opsets import mapping_opset
 from trtprep.export.own_ops import OWN_MAPPINGS
-from trtprep.export.refusals import Blocker, Unsupported, describe, lacking_operator
+from trtprep.export.refusals import Blocker, Unsupported, describe
 from trtprep.export.tensors import Constant, OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import map_with_tf2onnx
 from trtprep.graph.ir import Graph, Node, Value
@@ -19,8 +21,7 @@ from trtprep.graph.kinds import AXIS_INPUT, REDUCTIONS, has_effect
 from trtprep.graph.model import Model
 from trtprep.options import Options
 
-_MOST_AXES = 8
-_NOT_IN_TENSORRT = ("string", "resource", "variant", "uint64")
+_NOT_IN_TENSORRT = ("string", "resource", "variant", "uint64", "uint32")
 _REAL_PARTS = "Take and return tf.math.real and tf.math.imag as two tensors."
 
 
@@ -52,7 +53,7 @@ class _Mapper:
     def __init__(self, build: OnnxBuilder, options: Options) -> None:
         self.build = build
         self.options = options
-        self.opset = options.target.opset
+        self.opset = mapping_opset(options.target)
         self.tensors: dict[Value, Tensor] = {}
         self.blockers: dict[Node, Unsupported] = {}
 
@@ -66,7 +67,9 @@ class _Mapper:
             count = len(self.build.nodes)
             try:
                 outputs = self._map(node, [self.tensors[value] for value in node.inputs])
-                self._check_target(node, self.build.nodes[count:])
+                # An export for TensorRT-RTX that stops before the build may be meant for another runtime.
+                if self.options.reaches("build") or self.options.target.version:
+                    check_legal(node, self.build.nodes[count:], self.options.target)
             except Unsupported as reason:
                 # What reads a complex number that could not be split is not to blame.
                 if "refused" in node.attrs or all(map(is_paired, filter(is_complex, node.inputs))):
@@ -81,14 +84,6 @@ class _Mapper:
         inputs = [self.tensors[value] for value in graph.params]
         return gs.Graph(nodes, inputs, outputs, name=self.build.namer.claim("graph"), opset=self.opset)
 
-    def _check_target(self, node: Node, added: Sequence[Any]) -> None:
-        if not self.options.reaches("build"):
-            return
-        if lacking := next((each.op for each in added if each.op in self.options.target.lacks), None):
-            raise lacking_operator(lacking, self.options.target)
-        if any((value.rank or 0) > _MOST_AXES for value in (*node.inputs, *node.outputs)):
-            raise Unsupported(f"TensorRT's tensors have at most {_MOST_AXES} axes", "Merge neighbouring axes.")
-
     def _map(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         if node.op == "While":
             reasons = [node.attrs[key] for key in ("not_kept", "not_unrolled") if key in node.attrs]
@@ -102,7 +97,9 @@ class _Mapper:
             is_text = node.output.dtype == "string"
             return [self.build.variable(None) if is_text else self.build.constant(node.attrs["value"], node.name)]
         if dtype := next((v.dtype for v in (*node.inputs, *node.outputs) if v.dtype in _NOT_IN_TENSORRT), None):
-            raise Unsupported(f"TensorRT has no {'tensor lists' if dtype == 'variant' else f'{dtype} type'}")
+            raise Unsupported(
+                f"{self.options.target.title} has no {'tensor lists' if dtype == 'variant' else f'{dtype} type'}"
+            )
         if any(map(is_complex, (*node.inputs, *node.outputs))):
             raise Unsupported("it has no form on pairs of real tensors", "Write it on the real and imaginary parts.")
         if node.op in AXIS_INPUT and node.inputs[AXIS_INPUT[node.op]].known is None:

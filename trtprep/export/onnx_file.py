@@ -14,7 +14,6 @@ from trtprep.export.tensors import Constant, remove_dead_nodes, walk
 from trtprep.version import __version__
 
 MOST_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
-_IR_VERSION = 8
 _LENGTH_DELIMITED = 2
 
 
@@ -23,7 +22,7 @@ def write_onnx(graph: Any, path: Path) -> None:
     remove_dead_nodes(graph)
     constants = {t.name: t for node in walk(graph) for t in node.inputs if isinstance(t, Constant)}
     large = [tensor for tensor in constants.values() if not tensor.weights.is_small]
-    model = gs.export_onnx(graph, do_type_check=False, ir_version=_IR_VERSION)
+    model = gs.export_onnx(graph, do_type_check=False, ir_version=9 if graph.opset > 18 else 8)
     model.producer_name, model.producer_version = "trtprep", __version__
     _forget_inner_shapes(model.graph)
     for tensor in constants.values():

@@ -72,7 +72,7 @@ def lacking_operator(onnx_op: str, target: Target) -> Unsupported:
         return Unsupported(
             f"the length of its result depends on the data, and {target.title} has no {onnx_op}", KEEP_A_MASK
         )
-    return Unsupported(f"it needs the ONNX operator {onnx_op}, which {target.title} lacks")
+    return Unsupported(f"it needs {onnx_op}, which {target.title} lacks")
 
 
 def explain(blockers: Sequence[Blocker]) -> list[str]:

@@ -14,6 +14,7 @@ from trtprep.export.layout_rules import LAYOUT_RULES
 from trtprep.export.lowering.order import lower
 from trtprep.export.mapping import map_graph
 from trtprep.export.onnx_file import write_onnx
+from trtprep.export.opsets import raise_opset
 from trtprep.export.tensors import OnnxBuilder, remove_dead_nodes, subgraphs, walk
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
@@ -26,17 +27,20 @@ from trtprep.rewrite.driver import Editor
 class Export:
     """An ONNX graph that can be written as it is, or with some inner tensors as further outputs."""
 
-    def __init__(self, model: Model, inner: Sequence[Value], options: Options, stage: Stage) -> None:
+    def __init__(
+        self, model: Model, inner: Sequence[Value], options: Options, stage: Stage, for_int8: bool = False
+    ) -> None:
         self.count = len(model.output_names)
         lowered = model.copy(also_return=inner)
-        source_ops = {node.name: node.op for node in lowered.graph.walk() if node.op != "Const"}
-        lower(Editor(lowered, options, stage))
+        self.source_ops = {node.name: node.op for node in lowered.graph.walk() if node.op != "Const"}
+        lower(Editor(lowered, options, stage), for_int8)
         build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs], COUNTER))
-        self.graph = map_graph(lowered, build, options, source_ops)
+        self.graph = map_graph(lowered, build, options, self.source_ops)
         self.dtypes = {name: value.dtype for name, value in (lowered.inputs | lowered.outputs).items()}
         Layout(build, LAYOUT_RULES).settle(self.graph)
         remove_dead_nodes(self.graph)
         fuse_biases(self.graph, build)
+        raise_opset(self.graph, build)
         _name_inputs(self.graph)
         _own_outputs(self.graph, build)
         for tensor, (name, value) in zip(self.graph.outputs, lowered.outputs.items()):

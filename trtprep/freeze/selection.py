@@ -14,7 +14,7 @@ from trtprep.freeze.definitions import output_dtype
 from trtprep.freeze.feeds import declared_shape, is_feed, is_scalar_feed
 from trtprep.freeze.find_outputs import find_outputs
 from trtprep.freeze.lookup import find_tensor
-from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, past_identities, read_nodes
+from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, needed_by, past_identities, read_nodes
 from trtprep.freeze.source import Source
 from trtprep.options import Options
 from trtprep.report.model import Stage
@@ -99,6 +99,10 @@ def _take_other_inputs(selection: Selection, source: Source, keep_unused: bool, 
     defaults = [ref for ref in path if nodes[ref.node].op == "PlaceholderWithDefault" and ref not in {*named, *found}]
     if not found and not selection.inputs:
         found = [ref for ref in defaults if not is_scalar_feed(nodes[ref.node])]
+    if not found and not selection.inputs:  # an input may reach the outputs only through a variable that it writes
+        needed = needed_by([ref.node for ref in selection.outputs.values()], nodes)
+        found = [ref for ref in declared if ref.node in needed and ref not in named]
+        on_path.update(found)
     if not found and not selection.inputs:
         raise ConversionError("the outputs depend on no input.", "Name the tensor to feed with --input NAME=SHAPE.")
     for ref in (ref for ref in defaults if ref not in found):

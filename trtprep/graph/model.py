@@ -34,6 +34,10 @@ class Model:
         self.constants[name], self.ranges[name] = weights, tuple(map(Range.of, weights.shape))
         return self.graph.add_param(name, weights.dtype, weights.shape)
 
+    def is_half(self) -> bool:
+        """Does the model itself compute in 16 bits?"""
+        return any(value.is_float and "16" in value.dtype for node in self.graph.walk() for value in node.outputs)
+
     def count_nodes(self) -> int:
         return sum(node.op != "Const" for node in self.graph.walk())
 

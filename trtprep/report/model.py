@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from trtprep.version import __version__
@@ -53,6 +54,11 @@ class Stage:
                 return
         self.changes.append(Change(rewrite, summary, list(nodes), changes_meaning))
 
+    def settle(self, seconds: float) -> None:
+        """Give a stage that did not fail its status."""
+        is_open = any(check.status == "unverified" and check.kind != "inner" for check in self.checks)
+        self.status, self.seconds = "unverified" if is_open else "passed", round(seconds, 3)
+
     def notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
@@ -96,3 +102,19 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+
+
+def read_report(path: Path, model: str) -> Report:
+    """Return a stored report's stages. It has no hash and nothing depends on it, so a lost one starts afresh."""
+    try:
+        content = json.loads(path.read_bytes())
+        stages = [
+            Stage(
+                **each
+                | {"changes": [Change(**c) for c in each["changes"]], "checks": [Check(**c) for c in each["checks"]]}
+            )
+            for each in content["stages"]
+        ]
+        return Report(content["model"], stages, content["source_format"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return Report(model, [Stage("build")])

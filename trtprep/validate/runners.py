@@ -18,10 +18,10 @@ _DTYPES = {"tensor(int32)": "int32", "tensor(int64)": "int64", "tensor(float)": 
 
 
 def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value]) -> Results:
-    return list(map(list, zip(*run_model(model, _feeds(model, samples), values))))
+    return list(map(list, zip(*run_model(model, all_feeds(model, samples), values))))
 
 
-def _feeds(model: Model, samples: Sequence[Sample]) -> list[dict[str, np.ndarray]]:
+def all_feeds(model: Model, samples: Sequence[Sample]) -> list[dict[str, np.ndarray]]:
     stored = {name: weights.load() for name, weights in model.constants.items()}
     return [{name: (stored | sample.feeds)[name] for name in model.inputs} for sample in samples]
 
@@ -38,7 +38,7 @@ def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequenc
         # An input that TensorRT can't bind has a wider type in the file.
         types = {each.name: _DTYPES.get(each.type) for each in runner.get_inputs()}
         feeds = [
-            {name: np.asarray(each[name], dtype) for name, dtype in types.items()} for each in _feeds(model, samples)
+            {name: np.asarray(each[name], dtype) for name, dtype in types.items()} for each in all_feeds(model, samples)
         ]
         return list(map(list, zip(*(runner.run(list(names), feed) for feed in feeds))))
     except Exception as error:  # its exceptions share no base class

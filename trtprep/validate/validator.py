@@ -29,7 +29,7 @@ from trtprep.validate.oracle import Oracle
 from trtprep.validate.probes import replaced_tensors
 from trtprep.validate.reference import Reference
 from trtprep.validate.runners import Results, run_graph, run_onnx
-from trtprep.validate.samples import Sample
+from trtprep.validate.samples import Sample, candidate_samples
 
 _ROUNDING = "If an error of that size is only rounding for this model, say so with --rtol and --atol."
 
@@ -38,8 +38,7 @@ class Validator:
     def __init__(self, source: Source, selection: Selection, frozen: Model, options: Options) -> None:
         self.source, self.selection, self.options = source, selection, options
         self.frozen = frozen.copy()
-        is_half = any(value.is_float and "16" in value.dtype for node in frozen.graph.walk() for value in node.outputs)
-        self.tolerance = Tolerance(options.rtol, options.atol, is_half)
+        self.tolerance = Tolerance(options.rtol, options.atol, frozen.is_half())
         declared = [name for name, ref in source.inputs.items() if ref in selection.bindings]
         bound = [
             *declared,
@@ -47,6 +46,7 @@ class Validator:
             *(ref.short for ref in selection.bindings),
         ]
         given = read_samples(options.data, frozen, bound) if options.data else []
+        self._given_count = len(given)
         self.waived: list[Edit] = []
         try:
             self.original = Oracle(Reference(source, selection, frozen), given).ask(generate_for=frozen)
@@ -98,6 +98,13 @@ class Validator:
         self._conclude(
             stage, Checker(self.oracle, self.tolerance).check(model, run, [], with_expected=True), "the ONNX model"
         )
+
+    def trial(self, model: Model) -> tuple[list[Sample], dict[str, list[np.ndarray]] | None]:
+        """Return the samples to judge a lower precision on, the user's if any, and the reference's outputs."""
+        oracle, count = self.oracle, self._given_count or None
+        samples = oracle.samples[:count] or next(candidate_samples(model))[1]
+        names = [name for name in model.outputs if name not in model.states.values()]
+        return samples, {name: oracle.output(name)[:count] for name in names} if oracle.answers else None
 
     def golden(self, model: Model) -> dict[str, np.ndarray]:
         """Return one sample and the reference's outputs for it, keyed as --data takes them."""

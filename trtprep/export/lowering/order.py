@@ -11,6 +11,7 @@ from trtprep.export.lowering.convolution import expand_convolutions, merge_dilat
 from trtprep.export.lowering.cumulative import accumulate_by_doubling
 from trtprep.export.lowering.diagonals import expand_diagonals
 from trtprep.export.lowering.division import expand_division
+from trtprep.export.lowering.gelu import fuse_gelus
 from trtprep.export.lowering.indices import (
     expand_index_ops,
     flatten_batched_gathers,
@@ -18,6 +19,7 @@ from trtprep.export.lowering.indices import (
     split_by_slices,
 )
 from trtprep.export.lowering.integers import expand_integer_ops, shuffle_integers
+from trtprep.export.lowering.layer_norm import fuse_layer_norms
 from trtprep.export.lowering.lists import make_lists_dense
 from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
 from trtprep.export.lowering.matrices import eliminate
@@ -40,6 +42,8 @@ from trtprep.export.lowering.segments import count_sorted_segments, reduce_segme
 from trtprep.export.lowering.selects import broadcast_selects
 from trtprep.export.lowering.size_rounding import nudge_rounded_sizes
 from trtprep.export.lowering.special import expand_special_functions
+from trtprep.export.lowering.tensorrt8 import expand_for_tensorrt_8, widen_for_tensorrt_8
+from trtprep.export.lowering.trained_ranges import keep_trained_ranges
 from trtprep.export.lowering.types import carry_in_wider_types
 from trtprep.export.lowering.warps import crop_by_gathers, warp_by_gathers
 from trtprep.export.lowering.windows import gather_patches, pool_by_gathers
@@ -55,6 +59,8 @@ _ON_SOURCE_TYPES = [split_complex_numbers, expand_bitwise_ops, nudge_rounded_siz
 _LOOPS = [fuse_recurrent_cells, keep_loops]
 # These match several nodes, so they come before any of those is taken apart.
 _PATTERNS = [merge_dilation, merge_padding, select_instead_of_stitch, pin_lengths]
+_FUSIONS = {"LayerNormalization": fuse_layer_norms, "Gelu": fuse_gelus}
+_FOR_TENSORRT_8 = [widen_for_tensorrt_8, expand_for_tensorrt_8]
 # These repeat until nothing changes, so that each may use ops which another lowers.
 _SINGLE_OPS = [
     expand_convolutions,
@@ -105,10 +111,23 @@ _SINGLE_OPS = [
 ]
 _LAST = [reverse_at_least_one_step]
 _SIMPLIFY = [fold_constants, remove_no_ops, simplify_reshapes, merge_duplicates]
-LOWERINGS = list(dict.fromkeys([*_ON_SOURCE_TYPES, *_LOOPS, *_PATTERNS, *_SINGLE_OPS, *_LAST]))
+LOWERINGS = list(
+    dict.fromkeys(
+        [
+            *_ON_SOURCE_TYPES,
+            *_LOOPS,
+            *_PATTERNS,
+            *_FUSIONS.values(),
+            keep_trained_ranges,
+            *_FOR_TENSORRT_8,
+            *_SINGLE_OPS,
+            *_LAST,
+        ]
+    )
+)
 
 
-def lower(editor: Editor) -> None:
+def lower(editor: Editor, for_int8: bool) -> None:
     """Leave only what the mapping takes, and what has to be refused."""
 
     def run(steps: Sequence[Rewrite]) -> bool:
@@ -117,17 +136,21 @@ def lower(editor: Editor) -> None:
                 apply(step, editor)
         return changed > 0
 
-    model = editor.model
+    model, target = editor.model, editor.options.target
     if not all(value.static_shape for value in model.graph.params):
         infer_graph(model.graph)  # a copy has forgotten which values are sizes
     run(_ON_SOURCE_TYPES)
-    carry_in_wider_types(model, editor.options.target, editor.stage)
+    carry_in_wider_types(model, target, editor.stage)
     mark_growing_loops(model)
     has_loops = sum(apply(step, editor) for step in _LOOPS)
     make_lists_dense(model.graph)
     for step in _SIMPLIFY if has_loops else ():
         apply(step, editor)
-    run(_PATTERNS)
-    while run(_SINGLE_OPS):
+    fusions = [step for op, step in _FUSIONS.items() if op not in target.lacks]
+    run([*_PATTERNS, *fusions, *[keep_trained_ranges] * for_int8])
+    # Keras 2's layer normalisation is a batch norm, and shows as one only once that is written out.
+    if run([expand_batch_norm]):
+        run(fusions)
+    while run([*_FOR_TENSORRT_8 * (not target.has_int64), *_SINGLE_OPS]):
         pass
     run(_LAST)

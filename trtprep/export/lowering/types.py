@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
-from trtprep.graph.ir import Graph, Node, Value
+from trtprep.errors import ConversionError
+from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import MOVES_DATA, ops
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
@@ -12,7 +16,7 @@ from trtprep.graph.weights import Weights
 from trtprep.report.model import Stage
 from trtprep.targets import Target
 from trtprep.tfbridge.builder import Builder
-from trtprep.tfbridge.ops import op_def
+from trtprep.tfbridge.ops import dtype_name, op_def
 from trtprep.tfbridge.shapes import infer_graph, infer_node
 
 _CARRIERS = {
@@ -30,21 +34,26 @@ _IN_RANGE = ops(
 def carry_in_wider_types(model: Model, target: Target, stage: Stage) -> None:
     """Narrow integers become int32, wrapped wherever they could overflow, and float64 becomes float32.
 
+    For TensorRT 8, int64 becomes int32.
     This changes dtypes as it goes, so it is no rewrite. An input or output keeps its type if the target can bind it.
     """
+    carriers = dict(_CARRIERS)
+    if not target.has_int64:  # it would narrow them itself, where no check sees it
+        carriers["int64"] = "int32"
+        del carriers["uint32"]
     values = [*model.graph.params, *(value for node in model.graph.walk() for value in node.outputs)]
-    if not (before := {value: value.dtype for value in values if value.dtype in _CARRIERS}):
+    if not (before := {value: value.dtype for value in values if value.dtype in carriers}):
         return
     edges = {name: value.dtype for name, value in (model.inputs | model.outputs).items() if value in before}
     for name, dtype in edges.items():
         if dtype not in target.edge_types:
-            stage.notice(f"{target.title} can't bind {dtype}, so '{name}' is {_CARRIERS[dtype]}.")
+            stage.notice(f"{target.title} can't bind {dtype}, so '{name}' is {carriers[dtype]}.")
     if "float64" in before.values():
         stage.notice("TensorRT has no float64, so the model computes in float32, and is checked that way.")
     results, nodes = list(model.graph.results), model.graph.nodes
     for param in filter(before.__contains__, model.graph.params):
-        _widen_input(param, target, Builder(model.graph, param.name))
-    _retype(nodes, before)
+        _widen_input(param, carriers[param.dtype], target, Builder(model.graph, param.name))
+    _retype(nodes, before, carriers)
     model.graph.results = [
         _narrowed(new, before[old], Builder(model.graph, name)) if before.get(old) in target.edge_types else new
         for name, old, new in zip(model.output_names, results, model.graph.results)
@@ -53,8 +62,8 @@ def carry_in_wider_types(model: Model, target: Target, stage: Stage) -> None:
     infer_graph(model.graph)
 
 
-def _widen_input(param: Value, target: Target, build: Builder) -> None:
-    carrier, uses = _CARRIERS[param.dtype], list(param.uses)
+def _widen_input(param: Value, carrier: str, target: Target, build: Builder) -> None:
+    uses = list(param.uses)
     if param.dtype not in target.edge_types:
         param.dtype = carrier
         return
@@ -72,34 +81,48 @@ def _unrounded(value: Value) -> Value:
     return value.node.inputs[0] if value.op == "Cast" and value.node.attrs.get("is_exact") else value
 
 
-def _retype(nodes: list[Node], before: dict[Value, str]) -> None:
+def _retype(nodes: list[Node], before: dict[Value, str], carriers: dict[str, str]) -> None:
     for node in nodes:
         for region in node.regions.values():
             for param in region.params:
-                param.dtype = _CARRIERS.get(param.dtype, param.dtype)
-            _retype(region.nodes, before)
+                param.dtype = carriers.get(param.dtype, param.dtype)
+            _retype(region.nodes, before, carriers)
         if node.op == "Const" and node.output in before:
-            node.attrs["value"] = _carried(node.attrs["value"])
+            node.attrs["value"] = _carried(node, carriers[node.output.dtype])
         elif definition := not node.regions and op_def(node.op):
             for name in (attr.name for attr in definition.attr if attr.type == "type" and attr.name in node.attrs):
-                node.attrs[name] = _CARRIERS.get(node.attrs[name], node.attrs[name])
+                node.attrs[name] = carriers.get(node.attrs[name], node.attrs[name])
+            for position, argument in enumerate(definition.input_arg):
+                if argument.type and dtype_name(argument.type) == "int64":  # it takes no other type
+                    node.set_input(position, Builder(node.graph, node.name).cast(node.inputs[position], "int64"))
         if node.op in ("Cast", "Shape", "Size"):
             node.set_input(0, _unrounded(node.inputs[0]))
         infer_node(node)
         for value in [value for value in node.outputs if "int" in before.get(value, "")]:
-            if value.dtype == before[value]:  # an op whose result has this type whatever it is given
-                continue
-            if _may_overflow(node, before):
-                _wrap(value, before[value], node.graph, before)
+            if value.dtype == before[value]:  # the op gives no other type
+                _replace_uses(value, lambda build, each: build.cast(each, carriers[each.dtype]), before)
+            elif before[value] != "int64" and _may_overflow(node, before):
+                _replace_uses(value, functools.partial(_wrapped, dtype=before[value]), before)
         if node.op == "Cast" and node.output.dtype == node.inputs[0].dtype:
             node.output.replace_with(node.inputs[0])
 
 
-def _carried(weights: Weights) -> Weights:
-    if weights.dtype == "float64":  # its largest value stands in for "more than any", and must stay finite
-        most = np.finfo("float32").max
+def _carried(node: Node, carrier: str) -> Weights:
+    """The largest value of a wide type stands in for "more than any", and becomes the carrier's own."""
+    weights: Weights = node.attrs["value"]
+    if weights.dtype == "float64":
+        most = np.finfo(carrier).max
         weights = weights.derive(lambda array: np.where(np.isfinite(array), array.clip(-most, most), array))
-    return weights.astype(_CARRIERS[weights.dtype])
+    elif weights.dtype == "int64":
+        array, limits = weights.load(), np.iinfo(carrier)
+        clipped = array.clip(limits.min, limits.max)
+        if (lost := array[(array != clipped) & (array < 2**63 - 1) & (array > -(2**63) + 1)]).size:
+            raise ConversionError(
+                f"node '{node.output.users[0].name}' needs the number {lost[0]}, and TensorRT 8 has no int64.",
+                "Keep the model's integers within 32 bits, or convert for TensorRT 10 or later.",
+            )
+        weights = Weights.of(clipped)
+    return weights.astype(carrier)
 
 
 def _may_overflow(node: Node, before: dict[Value, str]) -> bool:
@@ -111,11 +134,15 @@ def _may_overflow(node: Node, before: dict[Value, str]) -> bool:
     return not np.can_cast(before.get(source, source.dtype), before[node.output])
 
 
-def _wrap(value: Value, dtype: str, graph: Graph, before: dict[Value, str]) -> None:
-    uses, limits, build = list(value.uses), np.iinfo(dtype), Builder(graph, value.node.name)
+def _replace_uses(value: Value, make: Callable[[Builder, Value], Value], before: dict[Value, str]) -> None:
+    uses, new = list(value.uses), make(Builder(value.node.graph, value.node.name), value)
+    before[new] = before[value]
+    for node, position in uses:
+        node.set_input(position, new)
+
+
+def _wrapped(build: Builder, value: Value, dtype: str) -> Value:
+    limits = np.iinfo(dtype)
     least, count = (build.constant(number, value.dtype) for number in (limits.min, 2**limits.bits))
     wrapped = build.op("FloorMod", build.op("Sub", value, least) if limits.min else value, count)
-    wrapped = build.op("AddV2", wrapped, least) if limits.min else wrapped
-    before[wrapped] = dtype
-    for node, position in uses:
-        node.set_input(position, wrapped)
+    return build.op("AddV2", wrapped, least) if limits.min else wrapped

@@ -1,0 +1,74 @@
+"""A double of pycuda.driver. It has no way to make a context but the primary one, which must be pushed."""
+
+from device import GPU, STREAM
+
+
+def _in_context():
+    assert GPU.depth > 0, "no context is current"
+
+
+def init():
+    pass
+
+
+class Device:
+    def __init__(self, number):
+        assert number == 0
+
+    def name(self):
+        return "Double"
+
+    def retain_primary_context(self):
+        return self
+
+    def push(self):
+        GPU.depth += 1
+
+    def pop(self):
+        GPU.depth -= 1
+
+
+class Stream:
+    handle = STREAM
+
+    def __init__(self):
+        _in_context()
+
+    def synchronize(self):
+        _in_context()
+        GPU.synchronise()
+
+
+class Event:
+    def record(self, stream):
+        _in_context()
+        GPU.record(self)
+
+    def time_till(self, end):
+        return end.time - self.time
+
+
+class _Allocation(int):
+    def free(self):
+        _in_context()
+        del GPU.blocks[self]
+
+
+def mem_alloc(size):
+    _in_context()
+    return _Allocation(GPU.allocate(size))
+
+
+def pagelocked_empty(shape, dtype):
+    _in_context()
+    return GPU.pin(shape).view(dtype)
+
+
+def memcpy_htod_async(dest, src, stream):
+    _in_context()
+    GPU.upload(dest, src.ctypes.data, src.nbytes)
+
+
+def memcpy_dtoh_async(dest, src, stream):
+    _in_context()
+    GPU.download(dest.ctypes.data, src, dest.nbytes)

@@ -1,0 +1,242 @@
+"""A double of classic TensorRT. An engine is the ONNX file with its settings, and ONNX Runtime runs it."""
+
+import os
+import pickle
+
+import numpy as np
+import onnx
+import onnxruntime
+from device import GPU, STREAM
+from mirror import HIDDEN, VERSION, Mirror, real
+
+__version__ = VERSION
+_TYPES = {"float32": "FLOAT", "float64": "FLOAT", "float16": "HALF"}
+
+
+def __getattr__(name):
+    if name in HIDDEN or name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(real, name)
+
+
+def init_libnvinfer_plugins(logger, namespace):
+    return True
+
+
+def _tensors(infos):
+    types = {each.name: each.type.tensor_type for each in infos}
+    return {
+        name: (
+            onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type),
+            tuple(size.dim_value or -1 for size in kind.shape.dim),
+        )
+        for name, kind in types.items()
+    }
+
+
+class ITensor(Mirror):
+    pass
+
+
+class ILayer(Mirror):
+    def get_output(self, index):
+        return ITensor()._has(dtype=real.DataType.FLOAT)
+
+    def set_output_type(self, index, dtype):
+        pass
+
+
+class INetworkDefinition(Mirror):
+    def get_input(self, index):
+        return ITensor()._has(name=self._model.graph.input[index].name, is_shape_tensor=False)
+
+    def get_layer(self, index):
+        return self._layers[index]
+
+
+class OnnxParser(Mirror):
+    def __init__(self, network, logger):
+        self._network = network
+
+    def parse_from_file(self, path):
+        model = onnx.load(path)
+        layers = [ILayer()._has(name=node.name) for node in model.graph.node]
+        self._network._has(_model=model, _layers=layers, num_inputs=len(model.graph.input), num_layers=len(layers))
+        return True
+
+
+class IOptimizationProfile(Mirror):
+    def set_shape(self, name, least, tuned, most):
+        self._shapes[name] = least, tuned, most
+
+
+class ITimingCache(Mirror):
+    def serialize(self):
+        return (self._content or b"cache") + b"+"
+
+
+class IBuilderConfig(Mirror):
+    def set_flag(self, flag):
+        self._flags.add(flag.name)
+
+    def clear_flag(self, flag):
+        self._flags.discard(flag.name)
+
+    def set_memory_pool_limit(self, pool, size):
+        self._workspace = size
+
+    def add_optimization_profile(self, profile):
+        self._profile = profile._shapes
+
+    def create_timing_cache(self, content):
+        return ITimingCache()._has(_content=content)
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self._cache = cache
+        return cache._content[:5] in (b"", b"cache")
+
+    def get_timing_cache(self):
+        return self._cache
+
+
+class Builder(Mirror):
+    def __init__(self, logger):
+        self._has(num_DLA_cores=int(os.environ.get("DLA_CORES", 0)))
+
+    def create_network(self, flags):
+        chosen = {
+            name for name, flag in real.NetworkDefinitionCreationFlag.__members__.items() if flags >> int(flag) & 1
+        }
+        assert "EXPLICIT_BATCH" in chosen or not VERSION.startswith("8"), "the ONNX parser needs an explicit batch"
+        return INetworkDefinition()._has(_is_strong="STRONGLY_TYPED" in chosen or VERSION.startswith("11"))
+
+    def create_builder_config(self):
+        return IBuilderConfig()._has(_flags={"TF32"}, _workspace=None)
+
+    def create_optimization_profile(self):
+        return IOptimizationProfile()._has(_shapes={})
+
+    def build_serialized_network(self, network, config):
+        assert not (network._is_strong and config._flags & {"FP16", "INT8"}), "strong typing takes no precision flag"
+        assert set(config._profile) == {
+            name for name, (_, shape) in _tensors(network._model.graph.input).items() if -1 in shape
+        }
+        if monitor := vars(config).get("progress_monitor"):
+            monitor.phase_start("Building", None, 2)
+            assert all(monitor.step_complete("Building", step) for step in range(2))
+            monitor.phase_finish("Building")
+        built = {
+            "version": VERSION,
+            "onnx": network._model.SerializeToString(),
+            "profile": config._profile,
+            "is_strong": network._is_strong,
+            "flags": config._flags,
+            "workspace": config._workspace,
+            "dla": vars(config).get("DLA_core"),
+            "pinned": [layer.name for layer in network._layers if "precision" in vars(layer)],
+        }
+        return b"ftrt" + pickle.dumps(built)
+
+
+class Runtime(Mirror):
+    def __init__(self, logger):
+        self._logger = logger
+
+    def deserialize_cuda_engine(self, content):
+        built = pickle.loads(content[4:]) if content.startswith(b"ftrt\x80") else {}
+        if built.get("version") != VERSION:
+            return self._logger.log(real.ILogger.ERROR, "The engine plan file is not compatible with this version")
+        graph = onnx.load_from_string(built["onnx"]).graph
+        inputs, outputs = _tensors(graph.input), _tensors(graph.output)
+        has_data_lengths = any(node.op_type == "NonZero" for node in graph.node)
+        engine = ICudaEngine()._has(_built=built, _inputs=inputs, _outputs=outputs, _tensors=inputs | outputs)
+        return engine._has(num_io_tensors=len(engine._tensors), _varies=has_data_lengths, _logger=self._logger)
+
+
+class ICudaEngine(Mirror):
+    num_io_tensors = None
+
+    def get_tensor_name(self, index):
+        return list(self._tensors)[index]
+
+    def get_tensor_mode(self, name):
+        return real.TensorIOMode.INPUT if name in self._inputs else real.TensorIOMode.OUTPUT
+
+    def get_tensor_dtype(self, name):
+        dtype = self._tensors[name][0].name
+        return getattr(real.DataType, _TYPES.get(dtype, dtype.upper()))
+
+    def get_tensor_shape(self, name):
+        return real.Dims(self._tensors[name][1])
+
+    def get_tensor_profile_shape(self, name, profile):
+        return list(map(real.Dims, self._built["profile"][name]))
+
+    def create_execution_context(self):
+        session = onnxruntime.InferenceSession(self._built["onnx"])
+        return IExecutionContext()._has(_engine=self, _session=session, _shapes={}, _addresses={}, _allocators={})
+
+    def _bound_type(self, name):
+        return np.dtype("float32" if self._tensors[name][0] == "float64" else self._tensors[name][0])
+
+
+class IExecutionContext(Mirror):
+    def set_input_shape(self, name, shape):
+        least, _, most = self._engine._built["profile"].get(name, [self._engine._inputs[name][1]] * 3)
+        self._shapes[name] = shape
+        return len(shape) == len(least) and all(a <= size <= b for a, size, b in zip(least, shape, most))
+
+    def infer_shapes(self):
+        try:
+            self._inferred = self._run({name: np.zeros(shape) for name, shape in self._shapes.items()})
+        except Exception:
+            self._engine._logger.log(real.ILogger.ERROR, "dimensions not compatible for elementwise")
+        return [name for name in self._engine._inputs if name not in self._shapes]
+
+    def get_tensor_shape(self, name):
+        declared = self._engine._outputs[name][1]
+        return real.Dims(declared if self._engine._varies else self._inferred[name].shape)
+
+    def set_tensor_address(self, name, address):
+        self._addresses[name] = address
+        return address != 0 and address % 256 == 0
+
+    def set_output_allocator(self, name, allocator):
+        self._allocators[name] = allocator
+        return True
+
+    def execute_async_v3(self, stream):
+        if stream != STREAM or set(self._engine._tensors) - set(self._addresses) - set(self._allocators):
+            return False
+        shapes, addresses = dict(self._shapes), dict(self._addresses)
+        GPU.later(lambda: self._execute(shapes, addresses), 2)
+        if self._allocators:  # TensorRT waits for the lengths before it returns
+            GPU.synchronise()
+        return True
+
+    def _execute(self, shapes, addresses):
+        GPU.launches += 1
+        feeds = {}
+        for name, shape in shapes.items():
+            dtype = self._engine._bound_type(name)
+            feeds[name] = np.frombuffer(GPU.read(addresses[name], int(np.prod(shape)) * dtype.itemsize), dtype).reshape(
+                shape
+            )
+        for name, array in self._run(feeds).items():
+            content = (
+                (array * float(os.environ["FAULT"]) if "FAULT" in os.environ else array)
+                .astype(self._engine._bound_type(name))
+                .tobytes()
+            )
+            if allocator := self._allocators.get(name):
+                asked = name, None, len(content), 256
+                is_old = VERSION.startswith("8")
+                addresses[name] = (
+                    allocator.reallocate_output(*asked) if is_old else allocator.reallocate_output_async(*asked, STREAM)
+                )
+                allocator.notify_shape(name, real.Dims(array.shape))
+            GPU.write(addresses[name], content)
+
+    def _run(self, feeds):
+        typed = {name: np.asarray(array, self._engine._inputs[name][0]) for name, array in feeds.items()}
+        return dict(zip(self._engine._outputs, self._session.run(None, typed)))

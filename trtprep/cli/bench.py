@@ -1,0 +1,45 @@
+"""`trtprep bench`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from trtprep.cli.arguments import add_command
+from trtprep.cli.console import stdout_console, working
+from trtprep.deploy.bench import bench
+from trtprep.report.terminal import printable
+from trtprep.specs import format_shape
+
+_MODES = {"engine": "engine alone", "with_copies": "with copies"}
+
+
+def add_parser(commands: Any) -> None:
+    add = add_command(commands, "bench", "time a bundle's engine", run).add_argument
+    add("folder", metavar="DIR", type=Path, help="the bundle")
+    add("--batch", type=int, metavar="N", help="default: the size that the engine is tuned for")
+    add("--runs", type=int, default=200, metavar="N", help="timed runs; default: 200")
+    add("--warm-up", type=float, default=1.0, metavar="SECONDS", help="untimed runs before those; default: 1")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with working(arguments.verbose) as progress:
+        progress("timing the engine")
+        result = bench(arguments.folder, arguments.batch, arguments.runs, arguments.warm_up)
+    if arguments.json:
+        print(json.dumps(result, indent=1))
+        return
+    shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in result["shapes"].items())
+    print(printable(f"{result['gpu']}, {result['runs']} runs of {shapes}"))
+    table = Table(
+        "", "p50 ms", "p90 ms", "p99 ms", "mean ms", "rows/s", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
+    )
+    for mode, title in _MODES.items():
+        *times, rate = result[mode].values()
+        table.add_row(title, *(f"{each:.3f}" for each in times), f"{rate:,.0f}")
+    stdout_console().print(table)

@@ -1,0 +1,43 @@
+"""`trtprep build`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from trtprep.cli.arguments import add_build_flags, add_command
+from trtprep.cli.console import stdout_console, working
+from trtprep.deploy.rebuild import profiles_for, rebuild
+from trtprep.manifest import read_manifest
+from trtprep.report.terminal import print_report
+from trtprep.settings import cache_path, parse_settings
+from trtprep.specs import parse_inputs, parse_range
+
+
+def add_parser(commands: Any) -> None:
+    parser = add_command(commands, "build", "build a bundle's engine with the TensorRT on this machine", run)
+    add = parser.add_argument
+    add("folder", metavar="DIR", type=Path, help="the bundle")
+    add("--batch", metavar="RANGE", help="another range for the open batch")
+    add("--input", action="append", default=[], metavar="NAME=SHAPE", help="narrow an input's open sizes")
+    add("--force", action="store_true", help="build even if nothing has changed")
+    add_build_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder, manifest = arguments.folder, read_manifest(arguments.folder)
+    given = arguments.workspace, arguments.dla, arguments.plugin, arguments.compute_capability
+    settings, cache = parse_settings(*given, defaults=manifest.settings), cache_path(arguments.timing_cache)
+    inputs = dict(entry for text in arguments.input for entry in parse_inputs(text))
+    profiles = profiles_for(manifest, inputs, None if arguments.batch is None else parse_range(arguments.batch))
+    repository = arguments.triton and Path(arguments.triton)
+    with working(arguments.verbose) as progress:
+        report = rebuild(folder, settings, profiles, cache, repository, arguments.force, progress)
+    if arguments.json:
+        print(report.to_json(), end="")
+        return
+    report.stages = report.stages[-1:]
+    for tensor in report.inputs:
+        tensor.profile = profiles.get(tensor.name)
+    print_report(report, str(folder), stdout_console())

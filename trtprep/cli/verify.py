@@ -1,0 +1,42 @@
+"""`trtprep verify`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from trtprep.cli.arguments import add_command, add_tolerances
+from trtprep.cli.console import working
+from trtprep.deploy.verify import refuse_failed, verify_engine, verify_outputs
+from trtprep.engine.cuda import NoGpu
+from trtprep.options import parse_tolerance
+from trtprep.report.terminal import printable
+
+_ELSEWHERE = "Or run build.sh there, and check what it saves with --outputs FILE."
+
+
+def add_parser(commands: Any) -> None:
+    add = add_command(commands, "verify", "check a bundle's engine against the source's answers", run).add_argument
+    add("folder", metavar="DIR", type=Path, help="the bundle")
+    add("--outputs", metavar="FILE", type=Path, help="check the outputs.json that build.sh saved, with no GPU")
+    add_tolerances(add)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    tolerances = parse_tolerance("--rtol", arguments.rtol), parse_tolerance("--atol", arguments.atol)
+    try:
+        with working(arguments.verbose):
+            if arguments.outputs:
+                checks = verify_outputs(arguments.folder, arguments.outputs, *tolerances)
+            else:
+                checks = verify_engine(arguments.folder, *tolerances)
+    except NoGpu as error:
+        raise NoGpu(f"the engine was not run: {error.cause}", f"{error.remedy} {_ELSEWHERE}") from None
+    if arguments.json:
+        print(json.dumps({"checks": list(map(dataclasses.asdict, checks))}, indent=1))
+    for check in () if arguments.json else checks:
+        print(printable(f"{check.status:<11} {check.name}: {check.detail or f'max error {check.max_error:.2g}'}"))
+    refuse_failed(checks)

@@ -1,0 +1,179 @@
+"""The little that we need of CUDA, from cuda-bindings or pycuda, on the device's primary context."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib.util
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from trtprep.errors import ConversionError, first_line
+
+
+class NoGpu(ConversionError):
+    pass
+
+
+class Cuda(Protocol):
+    """One stream on one GPU. Calls are made inside `current()`. Host arrays are bytes from `pinned`."""
+
+    name: str
+    stream: int
+
+    def current(self) -> contextlib.AbstractContextManager[None]: ...
+    def allocate(self, size: int) -> int: ...
+    def free(self, address: int) -> None: ...
+    def pinned(self, size: int) -> np.ndarray: ...
+    def unpin(self, host: np.ndarray) -> None: ...
+    def upload(self, address: int, host: np.ndarray) -> None: ...
+    def download(self, host: np.ndarray, address: int) -> None: ...
+    def synchronise(self) -> None: ...
+    def mark(self, which: int) -> None: ...
+    def milliseconds_between_marks(self) -> float: ...
+    def close(self) -> None: ...
+
+
+def open_gpu(device: int = 0) -> Cuda:
+    """Raise `NoGpu` if there is none, or no library to reach it with."""
+    reasons = []
+    for package, kind in (("cuda", _Bindings), ("pycuda", _PyCuda)):
+        try:
+            if importlib.util.find_spec(package):
+                return kind(device)
+        except Exception as error:  # each library has its own
+            reasons.append(first_line(error))
+    if reasons:
+        raise NoGpu(f"there is no usable GPU here ({reasons[0]}).", "Run this on the machine that has the GPU.")
+    raise NoGpu(
+        "no GPU can be reached, since neither cuda-bindings nor pycuda is installed.",
+        "Run `pip install 'cuda-bindings==12.*'`, with your CUDA's major version.",
+    )
+
+
+def gpu_name() -> str | None:
+    try:
+        with contextlib.closing(open_gpu()) as gpu:
+            return gpu.name
+    except NoGpu:
+        return None
+
+
+class _Bindings:
+    def __init__(self, device: int) -> None:
+        from cuda.bindings import runtime
+
+        self._api, self._device = runtime, device
+        if device >= (count := self._call("cudaGetDeviceCount")):
+            raise RuntimeError(f"device {device} was asked for, and there are {count}")
+        self.name = self._call("cudaGetDeviceProperties", device).name.decode().rstrip("\0")
+        with self.current():
+            self._stream = self._call("cudaStreamCreate")
+            self._events = [self._call("cudaEventCreate") for _ in range(2)]
+        self.stream = int(self._stream)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        error, *values = getattr(self._api, name)(*arguments)
+        if int(error):
+            raise ConversionError(f"{name} failed with {error.name}.")
+        return values[0] if values else None
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        before = self._call("cudaGetDevice")
+        self._call("cudaSetDevice", self._device)
+        try:
+            yield
+        finally:
+            self._call("cudaSetDevice", before)
+
+    def allocate(self, size: int) -> int:
+        return int(self._call("cudaMalloc", size))
+
+    def free(self, address: int) -> None:
+        self._call("cudaFree", address)
+
+    def pinned(self, size: int) -> np.ndarray:
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(self._call("cudaMallocHost", size))))
+
+    def unpin(self, host: np.ndarray) -> None:
+        self._call("cudaFreeHost", host.ctypes.data)
+
+    def upload(self, address: int, host: np.ndarray) -> None:
+        kind = self._api.cudaMemcpyKind.cudaMemcpyHostToDevice
+        self._call("cudaMemcpyAsync", address, host.ctypes.data, host.nbytes, kind, self._stream)
+
+    def download(self, host: np.ndarray, address: int) -> None:
+        kind = self._api.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        self._call("cudaMemcpyAsync", host.ctypes.data, address, host.nbytes, kind, self._stream)
+
+    def synchronise(self) -> None:
+        self._call("cudaStreamSynchronize", self._stream)
+
+    def mark(self, which: int) -> None:
+        self._call("cudaEventRecord", self._events[which], self._stream)
+
+    def milliseconds_between_marks(self) -> float:
+        return float(self._call("cudaEventElapsedTime", *self._events))
+
+    def close(self) -> None:
+        with self.current():
+            for event in self._events:
+                self._call("cudaEventDestroy", event)
+            self._call("cudaStreamDestroy", self._stream)
+
+
+class _PyCuda:
+    def __init__(self, device: int) -> None:
+        from pycuda import driver  # not pycuda.autoinit, which makes a context of its own
+
+        driver.init()
+        self._api, self.name = driver, driver.Device(device).name()
+        self._context = driver.Device(device).retain_primary_context()
+        self._memory: dict[int, Any] = {}
+        with self.current():
+            self._stream, self._events = driver.Stream(), [driver.Event(), driver.Event()]
+        self.stream = int(self._stream.handle)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        self._context.push()
+        try:
+            yield
+        finally:
+            self._context.pop()
+
+    def allocate(self, size: int) -> int:
+        memory = self._api.mem_alloc(size)
+        self._memory[int(memory)] = memory
+        return int(memory)
+
+    def free(self, address: int) -> None:
+        self._memory.pop(address).free()
+
+    def pinned(self, size: int) -> np.ndarray:
+        return np.asarray(self._api.pagelocked_empty(size, np.uint8))
+
+    def unpin(self, host: np.ndarray) -> None:
+        """pycuda frees it with the array."""
+
+    def upload(self, address: int, host: np.ndarray) -> None:
+        self._api.memcpy_htod_async(address, host, self._stream)
+
+    def download(self, host: np.ndarray, address: int) -> None:
+        self._api.memcpy_dtoh_async(host, address, self._stream)
+
+    def synchronise(self) -> None:
+        self._stream.synchronize()
+
+    def mark(self, which: int) -> None:
+        self._events[which].record(self._stream)
+
+    def milliseconds_between_marks(self) -> float:
+        return float(self._events[0].time_till(self._events[1]))
+
+    def close(self) -> None:
+        with self.current():
+            del self._stream, self._events

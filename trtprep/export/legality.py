@@ -1,0 +1,43 @@
+"""Check a mapped node against what the target can build."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from trtprep.export.refusals import Unsupported, lacking_operator
+from trtprep.export.tensors import Constant
+from trtprep.graph.ir import Node, Value
+from trtprep.graph.order import reachable
+from trtprep.targets import Target
+
+_MOST_AXES = 8
+_VARYING = {"TopK": "TopK with a varying K", **dict.fromkeys(("Conv", "ConvTranspose"), "Conv with a varying kernel")}
+# For each op, the inputs whose values decide the shape of its result.
+_SIZE_INPUTS = {
+    **dict.fromkeys(("Reshape", "Tile", "BroadcastTo", "Pad", "PadV2", "MirrorPad", "TopKV2", "ResizeBilinear"), (1,)),
+    "Fill": (0,),
+    "Slice": (2,),
+    "Range": (0, 1, 2),
+}
+
+
+def check_legal(node: Node, added: Sequence[Any], target: Target) -> None:
+    for each in added:
+        varies = each.op in _VARYING and not isinstance(each.inputs[1], Constant)
+        if (needed := _VARYING[each.op] if varies else each.op) in target.lacks:
+            raise lacking_operator(needed, target)
+    if any((value.rank or 0) > _MOST_AXES for value in (*node.inputs, *node.outputs)):
+        raise Unsupported(f"TensorRT's tensors have at most {_MOST_AXES} axes", "Merge neighbouring axes.")
+    # TensorRT-RTX says this itself. For another machine, it would only show there.
+    sizes = [node.inputs[position] for position in _SIZE_INPUTS.get(node.op, ())] if target.version else []
+    for value in reachable(sizes, _sources):
+        if value.op == "Input" and value.node.graph.owner is None:
+            raise Unsupported(
+                f"the shape of its result depends on the values of input '{value.name}'",
+                "Bind that input with --set, or cut the graph before this node.",
+            )
+
+
+def _sources(value: Value) -> Sequence[Value]:
+    return () if value.known is not None or value.op in ("Shape", "Size") else value.node.inputs

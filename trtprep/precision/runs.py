@@ -1,0 +1,73 @@
+"""Run an ONNX model in memory, with FP16 that really rounds and overflows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper
+
+Feeds = Sequence[Mapping[str, np.ndarray]]
+
+
+def copy_of(model: Any) -> Any:
+    twin = onnx.ModelProto()
+    twin.CopyFrom(model)
+    return twin
+
+
+def tensor_types(model: Any) -> dict[str, int]:
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    typed = {each.name: each.type.tensor_type.elem_type for each in (*graph.input, *graph.value_info, *graph.output)}
+    return typed | {each.name: each.data_type for each in graph.initializer}
+
+
+def set_nodes(graph: Any, nodes: Iterable[Any]) -> None:
+    nodes = list(nodes)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def cast(source: str, result: str, to: int) -> Any:
+    return helper.make_node("Cast", [source], [result], result, to=to)
+
+
+def typed_feeds(model: Any, samples: Feeds) -> list[dict[str, np.ndarray]]:
+    dtypes = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in model.graph.input}
+    return [{name: np.asarray(sample[name], dtype) for name, dtype in dtypes.items()} for sample in samples]
+
+
+def run(model: Any, samples: Feeds) -> dict[str, list[np.ndarray]]:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    results = [session.run(None, feeds) for feeds in typed_feeds(model, samples)]
+    return {output.name: list(arrays) for output, arrays in zip(model.graph.output, zip(*results))}
+
+
+def rounding_every_result(model: Any) -> Any:
+    """Return a model that does what a GPU does: each FP16 op computes in FP32, and rounds its result to FP16.
+
+    Left to itself, ONNX Runtime computes whole chains in FP32, where an overflow does not show.
+    """
+    halves = {name for name, kind in tensor_types(model).items() if kind == TensorProto.FLOAT16}
+    twin, nodes, widened = copy_of(model), [], set()
+    for node in copy_of(model).graph.node:
+        if node.op_type in ("Cast", "Loop", "If"):
+            nodes.append(node)
+            continue
+        # The Identity keeps ONNX Runtime from cancelling the two casts.
+        for name in [name for name in dict.fromkeys(node.input) if name in halves and name not in widened]:
+            widened.add(name)
+            nodes.append(helper.make_node("Identity", [name], [f"{name}#kept"]))
+            nodes.append(cast(f"{name}#kept", f"{name}#wide", TensorProto.FLOAT))
+        rounded = [cast(f"{name}#exact", name, TensorProto.FLOAT16) for name in node.output if name in halves]
+        node.input[:] = [f"{name}#wide" if name in halves else name for name in node.input]
+        node.output[:] = [f"{name}#exact" if name in halves else name for name in node.output]
+        nodes += [node, *rounded]
+    set_nodes(twin.graph, nodes)
+    return twin
