@@ -13,9 +13,11 @@ import tensorflow as tf
 
 import trtprep
 from trtprep import stages
-from trtprep.engine import build
+from trtprep.engine import child
 
 from support import batch_of, small_cnn, spec
+
+ALWAYS = {"manifest.json", "golden.npz", "report.json", "notes.txt"}
 
 
 def contents(folder):
@@ -42,10 +44,10 @@ def out(bench, model):
 
 def test_bundle_holds_an_engine_and_describes_itself(out):
     files = contents(out)
-    assert set(files) == {"model.onnx", "model.engine", "manifest.json", "golden.npz", "report.json", "notes.txt"}
+    assert set(files) == {"model.onnx", "model.engine", "build.sh", "inputs.bin", *ALWAYS}
     assert files["model.engine"][:4] in (b"ftrt", b"vtrt")
     manifest, report = json.loads(files["manifest.json"]), json.loads(files["report.json"])
-    hashed = ("model.onnx", "golden.npz", "model.engine")
+    hashed = ("model.onnx", "golden.npz", "model.engine", "build.sh", "inputs.bin")
     assert manifest["files"] == {name: hashlib.sha256(files[name]).hexdigest() for name in hashed}
     assert manifest["inputs"][0]["profile"] == {"min": [1, 6, 6, 3], "opt": [1, 6, 6, 3], "max": [8, 6, 6, 3]}
     assert (manifest["format"], report["format"], report["status"]) == (1, 1, "unverified")
@@ -56,7 +58,7 @@ def test_bundle_holds_an_engine_and_describes_itself(out):
 @pytest.mark.parametrize(("until", "made"), [("export", "model.onnx"), ("rewrite", "model.pb")])
 def test_new_model_leaves_no_stale_engine(out, other, until, made):
     trtprep.convert(other, out, until=until)
-    assert {path.name for path in out.iterdir()} == {made, "manifest.json", "golden.npz", "report.json", "notes.txt"}
+    assert {path.name for path in out.iterdir()} - {"build.sh", "inputs.bin"} == {made, *ALWAYS}
 
 
 def test_failed_run_leaves_the_bundle_and_reports_beside_it(bench, out, other):
@@ -148,7 +150,7 @@ def test_second_run_into_one_folder_is_refused(bench, model):
 def test_crash_of_the_builder_is_explained(bench, out, other, monkeypatch):
     crasher = bench.folder / "crasher.py"
     crasher.write_text("import os, signal\ninput()\nos.kill(os.getpid(), signal.SIGSEGV)")
-    monkeypatch.setattr(build, "_CHILD", crasher)
+    monkeypatch.setattr(child, "_CHILD", crasher)
     before = contents(out)
     with pytest.raises(trtprep.ConversionError, match=r"TensorRT crashed .*SIGSEGV"):
         trtprep.convert(other, out)

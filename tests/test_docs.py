@@ -29,8 +29,9 @@ def test_rewrites_page_is_up_to_date():
 
 
 def test_every_flag_is_documented(capsys):
-    with pytest.raises(SystemExit):
-        main(["convert", "--help"])
+    for command in ("convert", "build", "verify", "bench"):
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out)) - {"--help"}
     assert flags == set(re.findall(r"--[a-z][a-z-]+", (ROOT / "docs" / "command-line.md").read_text()))
 

@@ -202,6 +202,14 @@ def test_engine_takes_any_batch_and_reuses_its_buffers(bench, gpu):
         engine(x=images)
 
 
+def test_the_manuals_snippet_runs(tmp_path, monkeypatch, gpu):
+    monkeypatch.chdir(tmp_path)
+    trtprep.convert(tf.function(lambda image: small_cnn(image), input_signature=[batch_of(8, 8, 3)]), "out")
+    names, page = {}, (Path(__file__).parents[1] / "docs" / "engines.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["outputs"]["output_0"].shape == (2, 5)
+
+
 def test_engine_refuses_bad_feeds_clearly(bench, gpu):
     folder = bench.built(
         lambda x, ids: x + tf.cast(ids, "float32"), x=batch_of(2), ids=batch_of(2, dtype="int32")

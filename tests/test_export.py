@@ -68,6 +68,8 @@ STEPS = [
     lambda x, r: tf.tile(x, [1, *r.sample([1, 1, 2], 3)]),
     lambda x, r: tf.reshape(x, [-1, *r.sample(list(x.shape[1:]), 3)]),
     lambda x, r: tf.reshape(x, [-1, x.shape[1] * x.shape[2], 1, x.shape[3]]),
+    lambda x, r: tf.reshape(tf.nn.softmax(tf.reshape(x, [-1, r.choice(list(x.shape[1:]))])), tf.shape(x)),
+    lambda x, r: tf.reshape(tf.reshape(x, [-1, *x.shape[2:]]) * weights(x.shape[2], 1), tf.shape(x)),
     lambda x, r: tf.repeat(x, 2, r.randint(1, 3)),
     lambda x, r: tf.gather(x, [0, 0], axis=r.randint(1, 3)),
     lambda x, r: tf.nn.softmax(x, r.randint(1, 3)),
@@ -134,6 +136,11 @@ def test_open_image_sizes_get_a_profile(bench):
     model = keras.Model(x, keras.layers.UpSampling2D(interpolation="bilinear")(y))
     result = bench.convert(model, "build", model, {"x": batch_of(None, None, 3)}, input="x=1..4x8..12..32x9..20x3")
     assert result.report.inputs[0].profile == {"min": [1, 8, 9, 3], "opt": [1, 12, 9, 3], "max": [4, 32, 20, 3]}
+    result.assert_matches()
+
+
+def test_open_batch_that_absorbs_the_image_axes_is_not_taken_for_the_batch(bench):
+    result = bench.built(lambda x: tf.reshape(conv(x), [-1, 4]) @ weights(4, 3), x=batch_of(4, 4, 3))
     result.assert_matches()
 
 

@@ -202,3 +202,34 @@ def test_batch_norm_of_2015_that_tensorflow_has_retired(bench, scales):
     norm.attr["T"].type = tf.float32.as_datatype_enum
     result = bench.convert(bench.save(graph_def), "build", output="norm")
     assert result.report.stage("export").status == "passed"
+
+
+@pytest.mark.parametrize("zeros", [tf.zeros_like, lambda x: tf.zeros([tf.shape(x)[0], 3])])
+def test_branch_that_returns_zeros_builds(bench, dialect, zeros):
+    def model(x):
+        return tf.cond(tf.reduce_mean(x) > 0.5, lambda: zeros(x), lambda: zeros(x) + 1), tf.cond(
+            x[0, 0] > 0, lambda: x * 2, lambda: zeros(x)
+        )
+
+    bench.built(model, dialect, x=batch_of(3)).assert_matches()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table, rows: table.scatter_nd_add([[1], [1], [3]], rows),
+        lambda table, rows: table.scatter_sub(tf.IndexedSlices(rows, [0, 4, 0])),
+        lambda table, rows: table.scatter_update(tf.IndexedSlices(rows[0, 0], [2, 4])),
+    ],
+)
+def test_scatter_into_a_variable_is_state_like_any_other(bench, write):
+    table = tf.Variable(weights(5, 2))
+    result = bench.convert(bench.saved_model(lambda x: write(table, x) * 2, [table], x=spec(3, 2)), "build", state="io")
+    assert result.report.stage("export").status == "passed"
+
+
+def test_bfloat16_model_computes_in_float32(bench):
+    x = keras.Input((6, 6, 3), name="x")
+    layers = keras.layers.Conv2D(4, 3, dtype="mixed_bfloat16"), keras.layers.Dense(3, dtype="mixed_bfloat16")
+    result = bench.convert(keras.Model(x, layers[1](layers[0](x))), "build")
+    assert (result.report.stage("export").status, result.report.outputs[0].dtype) == ("passed", "float32")

@@ -39,7 +39,7 @@ def test_cnn_is_all_fp16_between_fp32_edges(bench):
     assert result.counts["Cast"] == 2
     assert {"Conv", "MatMul", "Softmax"} <= set(half_ops(result))
     assert [tensor.dtype for tensor in (*result.report.inputs, *result.report.outputs)] == ["float32"] * 2
-    assert "top-1 class agrees on 8 of 8 rows" in result.notices
+    assert "top-1 agrees on 8 of 8 rows" in result.notices
     assert_holds_in_true_fp16(result, data_for(IMAGES, 3))
 
 
@@ -137,7 +137,7 @@ def test_int8_is_symmetric_per_channel_and_reports_its_cost(bench, target):
     result = with_data(bench, "int8", classifier, target=target)
     assert sorted(step.size for step in steps_of(result)) == [1, 1, 1, 3, 4, 5]
     assert "3 of 3 convolutions and matrix products run in INT8" in result.notices
-    assert "top-1 class agrees on" in result.notices
+    assert "top-1 agrees on" in result.notices
     assert (result.folder / "model.engine").exists() == (target == "rtx")
     result.assert_matches(batch_sizes=[8], tolerance=0.05)
 
@@ -172,3 +172,17 @@ def test_trained_ranges_are_kept_where_they_are_symmetric(bench):
     per_channel = [step / 0.02 for step in steps if step.size == 4]
     assert any(np.allclose(1 / each, (1 / each).round(), atol=1e-3) for each in per_channel)
     assert "Floor" not in result.ops
+
+
+def test_model_with_nothing_to_quantise_stays_fp32_and_gets_no_int8_flag(bench):
+    result = with_data(bench, "int8", tf.sin, target="trt8")
+    assert "stays in FP32" in result.notices
+    assert "--int8" not in (result.folder / "build.sh").read_text()
+
+
+def test_int8_keeps_a_loop_after_what_it_reads(bench):
+    def model(x):
+        y = tf.tanh(tf.tanh(x @ weights(6, 6)) @ weights(6, 6, seed=1))
+        return tf.while_loop(lambda i, z: i < tf.shape(x)[0], lambda i, z: (i + 1, z / 2 + y), (0, x))[1]
+
+    with_data(bench, "int8", model, batch_of(6)).assert_matches(batch_sizes=[8], tolerance=0.1)

@@ -43,6 +43,7 @@ class Manifest:
     atol: float | None = None
     is_half: bool = False  # does the source itself compute in 16 bits?
     fp32_nodes: list[str] = field(default_factory=list)  # ONNX nodes that an FP16 engine must keep in FP32
+    golden_errors: dict[str, float] = field(default_factory=dict)  # what the precision costs on the golden sample
     settings: Settings = field(default_factory=Settings)
     built: Built | None = None
 

@@ -207,7 +207,7 @@ class Conversion:
         versions = {"trtprep": __version__, **stages.write_other_files()}
         manifest = Manifest(
             options.target.name,
-            options.precision,
+            options.precision if stages.reduced else "fp32",
             report.inputs,
             report.outputs,
             versions | ({"tensorrt": self._built.version} if self._built else {}),
@@ -215,9 +215,9 @@ class Conversion:
             rtol=options.rtol,
             atol=options.atol,
             is_half=stages.is_half,
-            fp32_nodes=stages.fp32_nodes,
             settings=options.settings,
             built=self._built,
+            **(stages.reduced._asdict() if stages.reduced else {}),
         )
         self._bundle.write_manifest(manifest)
         return manifest

@@ -27,7 +27,7 @@ from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
 from trtprep.options import Options
-from trtprep.precision.stage import Trial, reduce_precision
+from trtprep.precision.stage import Reduced, Trial, reduce_precision
 from trtprep.report.model import Check, Report, Stage, Tensor
 from trtprep.rewrite import switches
 from trtprep.rewrite.driver import Editor
@@ -50,7 +50,7 @@ class Stages:
         self.options, self.report, self.bundle, self.progress = options, report, bundle, progress
         self.validator: Validator | None = None
         self.is_half = self.is_batched = False
-        self.fp32_nodes: list[str] = []
+        self.reduced: Reduced | None = None
 
     def freeze(self, given: Any, stage: Stage) -> None:
         self.progress("reading the model")
@@ -133,9 +133,10 @@ class Stages:
             stage.notice(
                 "Ranges were measured on generated samples. Real inputs may go further: give some with --data."
             )
-        trial = Trial(all_feeds(model, samples), wants, Tolerance(options.rtol, options.atol), self.progress)
-        self.fp32_nodes = reduce_precision(path, options.precision, trial, export.source_ops, stage)
-        if self.fp32_nodes and not options.target.pins_layers:
+        golden, tolerance = 0 if options.data else len(samples) - 1, Tolerance(options.rtol, options.atol)
+        trial = Trial(all_feeds(model, samples), wants, golden, tolerance, self.progress)
+        self.reduced = reduce_precision(path, options.precision, trial, export.source_ops, stage)
+        if self.reduced and self.reduced.fp32_nodes and not options.target.pins_layers:
             detail = (
                 f"the trtexec of {options.target.title} can't keep a node in FP32, so run `trtprep verify --outputs`"
             )

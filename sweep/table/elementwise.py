@@ -97,6 +97,8 @@ ROWS = [
     *row("LeftShift RightShift", X, among([0, 1, 3, 7, 15, 31, 63, 70], 31), dtypes=INTEGERS),
     *row("Invert PopulationCount", X, dtypes=INTEGERS),
     *row("Bitcast", X, type="int8", dtypes="uint8"),
+    *row("Bitcast", X, type="uint16", dtypes="int16"),
+    *row("Cast", X, DstT="uint16", dtypes="int8"),
     *row("Bitcast", X, type="int32", refused=True),
     *row("Cast", X, DstT=Each("float32", "float16", "float64", "int32", "int64", "bool"), dtypes=EVERY),
     *row("Cast", X, DstT=Each("uint8", "int8", "int16", "uint16", "uint32"), dtypes=Each("int32", "bool", "uint8")),

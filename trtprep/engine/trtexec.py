@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,8 @@ from trtprep.manifest import Manifest
 from trtprep.targets import TARGETS, Target
 
 _SCRIPT = """#!/bin/sh
-# Builds model.engine for {title}. Arguments are added to the build's flags, and TRTEXEC names the program.
+# Builds model.engine for {title}.
+# Arguments are added to the build's flags, and TRTEXEC names the program.
 set -eu
 case ${{TRTEXEC:-}} in /*) ;; */*) TRTEXEC=$PWD/$TRTEXEC ;; esac
 cd "$(dirname "$0")"
@@ -33,7 +34,7 @@ trap 'rm -rf "$scratch"' EXIT
 trap 'exit 130' INT TERM
 {steps}
 rm -f outputs.json
-mv "$scratch"/{results} .
+mv {made} .
 sha256sum {results} > built.sha256
 echo {done}
 """
@@ -68,7 +69,8 @@ def script(manifest: Manifest, feeds: Mapping[str, np.ndarray], hashes: Mapping[
     done = "Built model.engine."
     done += " To check it, run this on any machine:  trtprep verify DIR --outputs outputs.json" * runs
     results = ["model.engine", *["outputs.json"] * runs]
-    return _SCRIPT.replace('"$scratch"/{results}', " ".join(f'"$scratch/{name}"' for name in results)).format(
+    return _SCRIPT.format(
+        made=" ".join(f'"$scratch/{name}"' for name in results),
         title=target.title,
         program=target.trtexec,
         refusal=f"fail {shlex.quote(refusal)}\n" if set(unwritable) & set(manifest.profiles) else "",
@@ -83,8 +85,12 @@ def _command(flags: list[str], unquoted: str) -> str:
     return " \\\n  ".join(['"$trtexec"', *map(shlex.quote, flags), unquoted])
 
 
-def _shapes(flag: str, shapes: Mapping[str, object]) -> list[str]:
-    entries = [f"'{name}':{'x'.join(map(str, shape))}" for name, shape in shapes.items()]  # type: ignore[call-overload]
+def _name(name: str) -> str:
+    return f"'{name}'" if ":" in name else name
+
+
+def _shapes(flag: str, shapes: Mapping[str, Sequence[int]]) -> list[str]:
+    entries = [f"{_name(name)}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
     return [f"{flag}={','.join(entries)}"] if entries else []
 
 
@@ -123,7 +129,7 @@ def _run_steps(manifest: Manifest, feeds: Mapping[str, np.ndarray], target: Targ
     for number, tensor in enumerate(manifest.inputs):
         size = feeds[tensor.name].size * np.dtype(engine_dtype(tensor.dtype)).itemsize
         steps.append(f'tail -c +{start} inputs.bin | head -c {size} > "$scratch/{number}.bin"')
-        files.append(shlex.quote(f"'{tensor.name}':") + f'"$scratch/{number}.bin"')
+        files.append(shlex.quote(f"{_name(tensor.name)}:") + f'"$scratch/{number}.bin"')
         start += size
     shapes = _shapes("--shapes", {name: feeds[name].shape for name in manifest.profiles})
     flags = [*_device_flags(manifest, target), *shapes, "--warmUp=0", "--duration=0", "--iterations=1"]

@@ -153,7 +153,8 @@ def _order_after_reshape(before: Sequence[int | None], after: Sequence[int | Non
         if not run or run != list(range(run[0], run[0] + len(run))):
             return None
         keys.append((run[0], axis))
-    return tuple(sorted(keys).index(key) for key in keys) if balance[0] == balance[1] else None
+    # With axes left over, the two open sizes are not the same size.
+    return tuple(sorted(keys).index(key) for key in keys) if balance[0] == balance[1] and not old else None
 
 
 def _reorder_dense_weights(node: Any, before: Sequence[Any], order: Order, layout: Layout) -> bool:

@@ -54,6 +54,13 @@ def detached_updates(nodes: Nodes, live: Nodes) -> Nodes:
     return found
 
 
+def _scattered(op: str, old: Value, places: Value, updates: Value, build: Builder) -> Value:
+    if "Nd" not in op:  # these write whole rows, perhaps of one number
+        updates = build.op("BroadcastTo", updates, build.concat(build.op("Shape", places), build.sizes(old, 1)))
+        places = build.op("ExpandDims", places, -1)
+    return build.op(f"Tensor{op.replace('Nd', '')}", old, places, updates)
+
+
 class Variables:
     """The value that each variable has at the point being imported."""
 
@@ -74,8 +81,10 @@ class Variables:
         old = new = self.read(variable)
         if (op := ASSIGNMENTS.get(node.op)) is not None:
             new = operands[0] if op == "Identity" else build.op(op, old, operands[0])
+        elif (kind := node.op.removeprefix("Resource")) in _SCATTERS - {"StridedSliceAssign"}:
+            new = _scattered(kind, old, operands[0], operands[1], build)
         # `exact` is false where later reads are not known to see the right value.
-        exact = op is not None and build.graph.owner is None
+        exact = (op is not None or new is not old) and build.graph.owner is None
         build.graph.add("Update", node.name, [variable, old, new], {"runs": runs, "exact": exact})
         if runs:
             self._current[variable] = new

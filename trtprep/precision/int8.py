@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 from onnxruntime import quantization
 
+from trtprep.graph.order import postorder
 from trtprep.precision.half import reads
 from trtprep.precision.runs import Feeds, copy_of, set_nodes, typed_feeds
 
@@ -43,7 +44,7 @@ def in_int8(model: Any, chosen: Collection[str], samples: Feeds, scratch: Path) 
             Path(folder, "int8.onnx"),
             Reader(),
             op_types_to_quantize=list(QUANTISED),
-            nodes_to_quantize=list(chosen),
+            nodes_to_quantize=sorted(chosen),
             per_channel=True,
             calibration_providers=["CPUExecutionProvider"],
             extra_options=dict(_FOR_TENSORRT),
@@ -76,12 +77,20 @@ def _keep_trained_steps(graph: Any, own: Collection[str]) -> None:
         scale.CopyFrom(numpy_helper.from_array(step.astype("float32"), scale.name))
     for node in graph.node:
         node.input[:] = [skipped.get(name, name) for name in node.input]
-    needed, live = {each.name for each in graph.output}, []
-    for node in reversed(graph.node):
-        if not node.op_type.endswith("uantizeLinear") or node.output[0] in needed:
-            live.append(node)
-            needed.update(reads(node))
-    set_nodes(graph, live[::-1])
+    _tidy(graph)
+
+
+def _tidy(graph: Any) -> None:
+    """Drop what nothing reads, and sort again: the quantiser's order overlooks what a loop reads from outside."""
+    nodes = list(graph.node)
+    places = {name: place for place, node in enumerate(nodes) for name in node.output}
+
+    def producers(names: Iterable[str]) -> list[int]:
+        return [places[name] for name in names if name and name in places]
+
+    order = postorder(producers(each.name for each in graph.output), lambda place: producers(reads(nodes[place])))
+    set_nodes(graph, (nodes[place] for place in order))
+    needed = {name for node in graph.node for name in reads(node)}
     for position in reversed([at for at, each in enumerate(graph.initializer) if each.name not in needed]):
         del graph.initializer[position]
 

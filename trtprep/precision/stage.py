@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -22,8 +23,8 @@ from trtprep.validate.compare import Tolerance
 from trtprep.validate.reduced import compare_reduced
 
 _MOST_TRIALS = {"fp16": 48, "int8": 16}
-# The GPU rounds otherwise, and later inputs are not the samples, so the search leaves some tolerance unused.
-_SHARE_FOR_SEARCH = 0.5
+# FP16 is judged by its worst element, which later inputs will exceed, so the search leaves half the tolerance unused.
+_SHARE_FOR_SEARCH = {"fp16": 0.5, "int8": 1}
 _TRAINED = (
     "Conv",
     "Depthwise",
@@ -44,38 +45,65 @@ class Trial:
 
     samples: Feeds
     wants: Mapping[str, Sequence[np.ndarray]] | None
+    golden: int  # the position of the sample that the bundle stores
     tolerance: Tolerance
     progress: Callable[[str], None]
 
 
+class Reduced(NamedTuple):
+    fp32_nodes: list[str]  # among FP16 ones
+    golden_errors: dict[str, float]
+
+
 def reduce_precision(
     path: Path, precision: str, trial: Trial, source_ops: Mapping[str, str], stage: Stage
-) -> list[str]:
-    """Replace the ONNX file. Return the nodes that stay in FP32 among FP16 ones."""
+) -> Reduced | None:
+    """Replace the ONNX file, unless no part of it can be lowered."""
     if path.with_name(f"{path.name}.data").exists():
         raise ConversionError(f"--precision {precision} takes models of up to 2 GB.", "Use --precision fp32.")
-    model, title = onnx.load(path), precision.upper()
+    model, title, is_half = onnx.load(path), precision.upper(), precision == "fp16"
     wants = trial.wants or run(model, trial.samples)
     trial.progress(f"measuring ranges for {title}")
     kept, candidates, convert = (
-        _plan_half(model, trial) if precision == "fp16" else _plan_int8(model, trial, source_ops, path.parent)
+        _plan_half(model, trial) if is_half else _plan_int8(model, trial, source_ops, path.parent)
     )
 
-    def checks(reduced: Any, share: float) -> list[Check]:
-        gots = run(rounding_every_result(reduced), trial.samples)
-        return [compare_reduced(name, wants[name], gots[name], trial.tolerance, precision, share) for name in wants]
-
-    def passes(names: Collection[str]) -> bool:
+    @functools.lru_cache(maxsize=1)  # mostly the first trial is also the result
+    def attempt(names: frozenset[str]) -> tuple[Any, dict[str, list[np.ndarray]]]:
         trial.progress(f"trying {title} on {len(names)} of {len(candidates)} nodes")
-        return all(check.status == "passed" for check in checks(convert(names), _SHARE_FOR_SEARCH))
+        reduced = convert(names)
+        return reduced, run(rounding_every_result(reduced), trial.samples)
+
+    def checks(names: frozenset[str], share: float = 1, part: slice = slice(None)) -> list[Check]:
+        gots = attempt(names)[1]
+        return [
+            compare_reduced(name, wants[name][part], gots[name][part], trial.tolerance, precision, share)
+            for name in wants
+        ]
+
+    def passes(names: frozenset[str]) -> bool:
+        return all(check.status == "passed" for check in checks(names, _SHARE_FOR_SEARCH[precision]))
 
     chosen = _most_that_pass(candidates, passes, _MOST_TRIALS[precision])
     kept |= {name: f"{title} there loses too much accuracy" for name in candidates if name not in chosen}
-    reduced = convert(chosen)
-    onnx.checker.check_model(reduced, full_check=True)
-    _report(checks(reduced, 1), model, chosen, kept, title, stage)
-    onnx.save(reduced, path)
-    return list(kept) if precision == "fp16" else []
+    heavy = [node.name for node in model.graph.node if node.op_type in HEAVY]
+    if not kept.keys().isdisjoint(heavy) and chosen.isdisjoint(heavy):
+        raise ConversionError(
+            f"no convolution or matrix product of this model can run in {title} within the tolerance.",
+            "Use a higher --precision, or say with --rtol and --atol what error is acceptable.",
+        )
+    if not chosen:
+        stage.notice(f"Outside loops, this model has no layer that {title} would serve, so it stays in FP32.")
+        return None
+    stage.summary += f", {title}"
+    stage.notice(f"{len(chosen.intersection(heavy))} of {len(heavy)} convolutions and matrix products run in {title}.")
+    if any(node.op_type in ("Loop", "If") for node in model.graph.node):
+        stage.notice("What is inside loops and branches stays in FP32.")
+    _report(checks(chosen), kept, title, stage)
+    onnx.checker.check_model(attempt(chosen)[0], full_check=True)
+    onnx.save(attempt(chosen)[0], path)
+    golden = checks(chosen, part=slice(trial.golden, trial.golden + 1))
+    return Reduced(list(kept) if is_half else [], {check.name: check.max_error or 0 for check in golden})
 
 
 _Plan = tuple[dict[str, str], list[str], Callable[[Collection[str]], Any]]
@@ -96,42 +124,27 @@ def _plan_int8(model: Any, trial: Trial, source_ops: Mapping[str, str], scratch:
     return {}, layers, lambda names: in_int8(model, names, trial.samples, scratch)
 
 
-def _most_that_pass(names: list[str], passes: Callable[[Collection[str]], bool], most_trials: int) -> dict[str, None]:
+def _most_that_pass(names: list[str], passes: Callable[[frozenset[str]], bool], most_trials: int) -> frozenset[str]:
     """Try all at once. Where a group fails, try its halves, each on top of all that have passed."""
-    chosen: dict[str, None] = {}
-    groups = deque([names] if names else [])
+    chosen, groups = frozenset[str](), deque([names] if names else [])
     for _ in range(most_trials):
         if not groups:
             break
         group = groups.popleft()
-        if passes(tried := chosen | dict.fromkeys(group)):
-            chosen = tried
+        if passes(chosen.union(group)):
+            chosen = chosen.union(group)
         elif len(group) > 1:
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]
     return chosen
 
 
-def _report(
-    checks: list[Check], model: Any, chosen: Collection[str], kept: Mapping[str, str], title: str, stage: Stage
-) -> None:
+def _report(checks: list[Check], kept: Mapping[str, str], title: str, stage: Stage) -> None:
     for name, reason in kept.items():
         stage.record("keep_in_fp32", f"kept in FP32, since {reason}", [name])
-    if failed := next((check for check in checks if check.status == "failed"), None):
-        raise ConversionError(f"in {title}, '{failed.name}' {failed.detail}.", "Use --precision fp32, or give --atol.")
-    heavy = [node.name for node in model.graph.node if node.op_type in HEAVY]
-    count = sum(name in chosen for name in heavy)
-    if not count and (heavy or not chosen):
-        raise ConversionError(
-            f"no convolution or matrix product of this model can run in {title} within the tolerance.",
-            "Use a higher --precision, or say with --rtol and --atol what error is acceptable.",
-        )
-    stage.summary += f", {title}"
-    stage.notice(f"{count} of {len(heavy)} convolutions and matrix products run in {title}.")
     if kept:
-        names = listing(dict.fromkeys(map(source_name, kept)), 4)
-        stage.notice(f"{len(kept)} nodes stay in FP32: {names}. The report says why.")
-    if any(node.op_type in ("Loop", "If") for node in model.graph.node):
-        stage.notice("What is inside loops and branches stays in FP32.")
+        stage.notice(
+            f"Kept in FP32, for reasons that report.json gives: {listing(dict.fromkeys(map(source_name, kept)), 4)}."
+        )
     for check in checks:
         stage.notice(f"In {title}, '{check.name}' {check.detail}.")
         check.name += f" in {title}"

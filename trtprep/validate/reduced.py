@@ -34,7 +34,7 @@ def compare_reduced(
         passes = noise <= _MOST_INT8_NOISE * share if precision == "int8" and is_default else check.status == "passed"
         if all(np.ndim(each) == 2 and np.shape(each)[1] > 1 for each in wants):
             agrees = np.concatenate([a.argmax(1) == b.argmax(1) for a, b in zip(wants, gots)])
-            figures.append(f"its top-1 class agrees on {agrees.sum()} of {agrees.size} rows")
+            figures.append(f"top-1 agrees on {agrees.sum()} of {agrees.size} rows")
     else:
         changed = np.count_nonzero(error)
         figures = [f"differs in {changed} of {error.size} values"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -21,8 +22,11 @@ def accumulate_by_doubling(node: Node, x: Tensor, _: Tensor) -> Tensor:
 
     Along an open dimension the steps are a loop.
     """
+    return by_doubling(node, x, *((tf.multiply, 1) if node.op == "Cumprod" else (_log_add_exp, -math.inf)))
+
+
+def by_doubling(node: Node, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor], neutral: float) -> Tensor:
     axis = int(constant(node, 1, "axis")) % rank(x)
-    combine, neutral = (tf.multiply, 1) if node.op == "Cumprod" else (_log_add_exp, -math.inf)
     length, direction = sizes(x)[axis], 1 if node.attrs["reverse"] else -1
     places = tf.range(length)
     padding = [[0, int(each == axis)] for each in range(rank(x))]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from trtprep.export.lowering.arithmetic import expand_composites
 from trtprep.export.lowering.bits import expand_bitwise_ops
+from trtprep.export.lowering.branches import hoist_fills
 from trtprep.export.lowering.complex_numbers import split_complex_numbers
 from trtprep.export.lowering.convolution import expand_convolutions, merge_dilation, merge_padding, pad_open_sizes
 from trtprep.export.lowering.cumulative import accumulate_by_doubling
@@ -42,7 +43,7 @@ from trtprep.export.lowering.segments import count_sorted_segments, reduce_segme
 from trtprep.export.lowering.selects import broadcast_selects
 from trtprep.export.lowering.size_rounding import nudge_rounded_sizes
 from trtprep.export.lowering.special import expand_special_functions
-from trtprep.export.lowering.tensorrt8 import expand_for_tensorrt_8, widen_for_tensorrt_8
+from trtprep.export.lowering.tensorrt8 import expand_for_tensorrt_8, integers_for_tensorrt_8, widen_for_tensorrt_8
 from trtprep.export.lowering.trained_ranges import keep_trained_ranges
 from trtprep.export.lowering.types import carry_in_wider_types
 from trtprep.export.lowering.warps import crop_by_gathers, warp_by_gathers
@@ -60,7 +61,7 @@ _LOOPS = [fuse_recurrent_cells, keep_loops]
 # These match several nodes, so they come before any of those is taken apart.
 _PATTERNS = [merge_dilation, merge_padding, select_instead_of_stitch, pin_lengths]
 _FUSIONS = {"LayerNormalization": fuse_layer_norms, "Gelu": fuse_gelus}
-_FOR_TENSORRT_8 = [widen_for_tensorrt_8, expand_for_tensorrt_8]
+_FOR_TENSORRT_8 = [widen_for_tensorrt_8, integers_for_tensorrt_8, expand_for_tensorrt_8]
 # These repeat until nothing changes, so that each may use ops which another lowers.
 _SINGLE_OPS = [
     expand_convolutions,
@@ -107,6 +108,7 @@ _SINGLE_OPS = [
     shuffle_integers,
     expand_division,
     broadcast_selects,
+    hoist_fills,
     keep_loops,
 ]
 _LAST = [reverse_at_least_one_step]

@@ -4,27 +4,39 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from trtprep.export.lowering.cumulative import by_doubling
 from trtprep.export.lowering.tracing import Tensor, along, lowering, rank, sizes
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import ops
 from trtprep.rewrite.driver import Editor, rewrite
 
 _NO_BOOLS = ops("Gather GatherV2 GatherNd Pad PadV2 Equal NotEqual TensorScatterUpdate")
-_NO_INTEGERS = ops("ArgMax ArgMin TopKV2 Cumsum")
 
 
-@rewrite("types widened for TensorRT 8", _NO_BOOLS | _NO_INTEGERS)
+@rewrite("types widened for TensorRT 8", _NO_BOOLS | {"TopKV2", "Cumsum"})
 def widen_for_tensorrt_8(node: Node, editor: Editor) -> list[Value] | None:
-    """Gather(bools)  becomes  a gather of int32, and ArgMax, TopK and Cumsum of integers  become  ones of float32."""
+    """Gather(bools)  becomes  a gather of int32, and TopK(integers)  becomes  one of float32."""
     data = node.inputs[0]
     if node.op in _NO_BOOLS and data.dtype == "bool":
         inputs = [editor.cast(value, "int32") if value.dtype == "bool" else value for value in node.inputs]
-    elif node.op in _NO_INTEGERS and "int" in data.dtype:
+    elif (node.op, data.dtype) in (("TopKV2", "int32"), ("Cumsum", "float16")):
         inputs = [editor.cast(data, "float32"), *node.inputs[1:]]
-        editor.stage.notice(f"TensorRT 8 has {node.op} for floats only, so it is exact for integers up to 2**24.")
+        if not data.is_float:
+            editor.stage.notice(f"TensorRT 8 ranks floats only, so '{node.name}' is exact for integers up to 2**24.")
     else:
         return None
     return [editor.cast(new, old.dtype) for old, new in zip(node.outputs, editor.like(node, inputs))]
+
+
+@lowering(
+    "integer ops written out for TensorRT 8", ops("ArgMax ArgMin Cumsum"), lambda node: "int" in node.inputs[0].dtype
+)
+def integers_for_tensorrt_8(node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    """ArgMax(integers)  becomes  the ArgMax of a mask of the maxima, and Cumsum  becomes  sums of shifted copies."""
+    if node.op == "Cumsum":
+        return by_doubling(node, x, tf.add, 0)
+    best = (tf.reduce_max if node.op == "ArgMax" else tf.reduce_min)(x, axis, keepdims=True)
+    return tf.argmax(tf.cast(tf.equal(x, best), "float32"), axis, node.output.dtype)
 
 
 def _has_open_sizes(node: Node) -> bool:

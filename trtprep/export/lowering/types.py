@@ -51,8 +51,8 @@ def carry_in_wider_types(model: Model, target: Target, stage: Stage) -> None:
     if "float64" in before.values():
         stage.notice("TensorRT has no float64, so the model computes in float32, and is checked that way.")
     results, nodes = list(model.graph.results), model.graph.nodes
-    for param in filter(before.__contains__, model.graph.params):
-        _widen_input(param, carriers[param.dtype], target, Builder(model.graph, param.name))
+    for param in [param for param in model.graph.params if param in before]:
+        before[_widened(param, carriers[param.dtype], target, Builder(model.graph, param.name))] = before[param]
     _retype(nodes, before, carriers)
     model.graph.results = [
         _narrowed(new, before[old], Builder(model.graph, name)) if before.get(old) in target.edge_types else new
@@ -62,15 +62,16 @@ def carry_in_wider_types(model: Model, target: Target, stage: Stage) -> None:
     infer_graph(model.graph)
 
 
-def _widen_input(param: Value, carrier: str, target: Target, build: Builder) -> None:
+def _widened(param: Value, carrier: str, target: Target, build: Builder) -> Value:
     uses = list(param.uses)
     if param.dtype not in target.edge_types:
         param.dtype = carrier
-        return
+        return param
     wide = build.cast(param, "float32")  # classic TensorRT casts uint8 to floats only
     wide = wide if carrier == "float32" else build.op("Cast", wide, DstT=carrier, is_exact=True)
     for node, position in uses:
         node.set_input(position, wide)
+    return wide
 
 
 def _narrowed(value: Value, dtype: str, build: Builder) -> Value:
@@ -95,13 +96,14 @@ def _retype(nodes: list[Node], before: dict[Value, str], carriers: dict[str, str
             for position, argument in enumerate(definition.input_arg):
                 if argument.type and dtype_name(argument.type) == "int64":  # it takes no other type
                     node.set_input(position, Builder(node.graph, node.name).cast(node.inputs[position], "int64"))
+        may_overflow = any(value in before for value in node.outputs) and _may_overflow(node, before)
         if node.op in ("Cast", "Shape", "Size"):
             node.set_input(0, _unrounded(node.inputs[0]))
         infer_node(node)
         for value in [value for value in node.outputs if "int" in before.get(value, "")]:
             if value.dtype == before[value]:  # the op gives no other type
                 _replace_uses(value, lambda build, each: build.cast(each, carriers[each.dtype]), before)
-            elif before[value] != "int64" and _may_overflow(node, before):
+            elif before[value] != "int64" and may_overflow:
                 _replace_uses(value, functools.partial(_wrapped, dtype=before[value]), before)
         if node.op == "Cast" and node.output.dtype == node.inputs[0].dtype:
             node.output.replace_with(node.inputs[0])
