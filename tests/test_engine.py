@@ -1,10 +1,12 @@
 """build, verify, bench and Engine: with TensorRT-RTX where that is enough, and else against the doubles."""
 
+import contextlib
 import importlib.util
 import inspect
 import json
 import os
 import pickle
+import pty
 import re
 import shutil
 import subprocess
@@ -87,6 +89,19 @@ def test_build_needs_no_conversion_stack_and_skips_what_is_unchanged(bundle):
         assert "up to date" not in build(*flags)
     report = json.loads((folder / "report.json").read_text())
     assert [stage["status"] for stage in report["stages"]] == ["passed", "passed", "passed", "unverified"]
+
+
+def test_terminal_gets_a_progress_bar(bundle):
+    ours, theirs = pty.openpty()
+    command, shown = [sys.executable, "-m", "trtprep", "build", bundle()], b""
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how a terminal says that the other side is gone
+            while block := os.read(ours, 4096):
+                shown += block
+    os.close(ours)
+    assert process.returncode == 0, shown
+    assert re.search("building the engine.*━", shown.decode())
 
 
 @pytest.mark.parametrize(

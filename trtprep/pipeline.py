@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, Any
 from trtprep import bundle as files
 from trtprep.bundle import Bundle, os_errors_explained
 from trtprep.deploy import triton
-from trtprep.deploy.arrays import read_golden
-from trtprep.deploy.building import build, check_engine, check_settings
-from trtprep.engine import trtexec
+from trtprep.deploy.building import build, check_engine, check_for_target, check_precision
+from trtprep.deploy.script import add_script
 from trtprep.engine.build import Job
 from trtprep.engine.failures import NodeError
-from trtprep.engine.machine import RTX_LIBRARY, choose_target
-from trtprep.errors import ConversionError, InputError, TrtprepError, first_line, listing
+from trtprep.engine.machine import choose_target
+from trtprep.errors import ConversionError, InputError, TrtprepError, first_line
 from trtprep.freeze.locate import locate
 from trtprep.manifest import Built, Manifest
 from trtprep.options import STAGES, parse_options
@@ -63,7 +62,8 @@ class Conversion:
         self._given = locate(Path(model)) if is_path else model
         target, self._library = choose_target(None if asked.is_auto else asked.target)
         self.options = dataclasses.replace(asked, target=target, is_auto=False)
-        self._check_settings()
+        check_for_target(asked.settings, target, self._library)
+        check_precision(asked.settings, asked.precision)
         self.report = Report(os.fspath(model) if is_path else type(model).__name__, [Stage(name) for name in STAGES])
         read = [path for path in (self._given.file if is_path else None, self.options.data) if path]
         self._bundle = Bundle(Path(out_dir).expanduser().absolute(), read)
@@ -111,7 +111,7 @@ class Conversion:
             self._progress("writing the bundle")
             report, manifest = self.report, self._write_manifest(stages)
             if self._bundle.path(files.ONNX).exists():
-                self._write_script(manifest)
+                add_script(self._bundle, manifest, report.stage("export"))
             if self.options.triton:
                 engine, last = self._bundle.path(files.ENGINE), report.stage("build" if self._built else "export")
                 triton.write_model(self.options.triton, self._bundle.folder, engine, manifest, last)
@@ -170,29 +170,11 @@ class Conversion:
             tf.config.set_visible_devices([], "GPU")
         return Stages(self.options, self.report, self._bundle, self._progress)
 
-    def _check_settings(self) -> None:
-        """Refuse before the long work what the target is known to lack."""
-        target, settings = self.options.target, self.options.settings
-        if settings.dla is not None and not target.has_dla and self._library in (None, RTX_LIBRARY):
-            raise InputError(
-                f"--dla: {target.title} has no DLA.", "Drop --dla, or name a Xavier's or an Orin's --target."
-            )
-        if settings.compute_capabilities and target.version:
-            raise InputError(f"--compute-capability is for TensorRT-RTX, not {target.title}.", "Drop it.")
-        check_settings(settings, self.options.precision)
-
     def _build(self, stage: Stage) -> None:
         assert self._stages and self._library
-        manifest, paths = self._write_manifest(self._stages), map(self._bundle.path, (files.ONNX, files.ENGINE))
-        job = Job(
-            self._library,
-            next(paths),
-            next(paths),
-            manifest,
-            manifest.settings,
-            manifest.profiles,
-            self.options.timing_cache,
-        )
+        manifest, path = self._write_manifest(self._stages), self._bundle.path
+        given = manifest.settings, manifest.profiles, self.options.timing_cache
+        job = Job(self._library, path(files.ONNX), path(files.ENGINE), manifest, *given)
         try:
             build(job, stage, self._progress)
         except NodeError as error:
@@ -221,22 +203,6 @@ class Conversion:
         )
         self._bundle.write_manifest(manifest)
         return manifest
-
-    def _write_script(self, manifest: Manifest) -> None:
-        feeds, _ = read_golden(self._bundle.scratch, manifest)
-        if feeds:
-            trtexec.write_inputs(manifest, feeds, self._bundle.path(files.INPUTS))
-            self._bundle.write_manifest(manifest)
-        if names := trtexec.unwritable_names(manifest):
-            self.report.stage("export").notice(f"trtexec can't take the name {listing(names)}, so use `trtprep build`.")
-        hashes = {
-            name: digest
-            for name, digest in manifest.files.items()
-            if name in (files.ONNX, files.ONNX_DATA, files.INPUTS)
-        }
-        self._bundle.path(files.SCRIPT).write_text(trtexec.script(manifest, feeds, hashes), "utf-8")
-        self._bundle.path(files.SCRIPT).chmod(0o755)
-        self._bundle.write_manifest(manifest)
 
     @contextlib.contextmanager
     def _failures_reported(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from trtprep.export.stage import Export
 from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut
 from trtprep.freeze.input_shapes import require_sizes
 from trtprep.freeze.load import load_source
-from trtprep.freeze.profile import settle_profile
+from trtprep.freeze.profile import leads_with_batch, settle_profile
 from trtprep.freeze.selection import USES_DEFAULT, select
 from trtprep.freeze.stage import bind_input, freeze
 from trtprep.graph.ir import Value
@@ -34,7 +34,7 @@ from trtprep.rewrite.driver import Editor
 from trtprep.rewrite.stage import check_skips, rewrite_steps
 from trtprep.specs import Range
 from trtprep.tfbridge.graph_def import write_graph_def
-from trtprep.tfbridge.shapes import infer_at, infer_graph
+from trtprep.tfbridge.shapes import infer_graph
 from trtprep.validate.compare import Tolerance
 from trtprep.validate.probes import hidden_tensors
 from trtprep.validate.runners import all_feeds
@@ -120,7 +120,7 @@ class Stages:
             self.validator.check_onnx(self.model, self.bundle.path(files.ONNX), with_hidden, stage)
         if self.options.precision != "fp32":
             self._reduce_precision(export, stage)
-        self.is_batched = self._leads_with_batch()
+        self.is_batched = leads_with_batch(self.model)
 
     def _reduce_precision(self, export: Export, stage: Stage) -> None:
         path, options, model = self.bundle.path(files.ONNX), self.options, self.model
@@ -143,15 +143,6 @@ class Stages:
             stage.checks.append(Check("nodes kept in FP32", "output", "unverified", detail))
         if options.precision == "int8" and options.settings.dla is not None:
             stage.notice("TensorRT runs Q/DQ layers on the GPU. To keep a model on the DLA, use --precision fp16.")
-
-    def _leads_with_batch(self) -> bool:
-        model, sizes = self.model, []
-        if not all(value.shape and value.shape[0] is None for value in model.graph.params):
-            return False
-        for corner in ("min", "max", "fixed"):
-            infer_at(model, model.ranges, corner)
-            sizes.append({(value.shape or [None])[0] for value in (*model.graph.params, *model.graph.results)})
-        return all(len(each) == 1 for each in sizes)
 
     def cut_around(self, names: Collection[str]) -> str | None:
         """Return the advice to cut off the nodes of these names, if the model has any."""

@@ -61,7 +61,8 @@ def _spinner(terminal: IO[str]) -> Iterator[Callable[[str], None]]:
     with Progress(
         *columns, console=Console(file=terminal), transient=True, redirect_stdout=False, redirect_stderr=False
     ) as progress:
-        task = progress.tasks[progress.add_task("starting", total=None)]
+        progress.add_task("starting", total=None)
+        (task,) = progress.tasks
 
         def show(text: str) -> None:
             steps = re.search(r"(\d+)/(\d+)$", text)

@@ -9,14 +9,23 @@ from trtprep.bundle import ENGINE, GOLDEN, sha256
 from trtprep.deploy.verify import refuse_failed, verify_engine
 from trtprep.engine.build import Job, build_engine
 from trtprep.engine.cuda import gpu_name
-from trtprep.engine.machine import Installed
+from trtprep.engine.machine import CLASSIC_LIBRARY, Installed
 from trtprep.errors import InputError
 from trtprep.manifest import Built, Manifest
 from trtprep.report.model import Check, Stage
 from trtprep.settings import Settings
+from trtprep.targets import Target
 
 
-def check_settings(settings: Settings, precision: str) -> None:
+def check_for_target(settings: Settings, target: Target, library: str | None) -> None:
+    """Refuse before the long work what the target is known to lack. Classic TensorRT here is asked later."""
+    if settings.dla is not None and not target.has_dla and library != CLASSIC_LIBRARY:
+        raise InputError(f"--dla: {target.title} has no DLA.", "Drop --dla, or name a Xavier's or an Orin's --target.")
+    if settings.compute_capabilities and target.version:
+        raise InputError(f"--compute-capability is for TensorRT-RTX, not {target.title}.", "Drop it.")
+
+
+def check_precision(settings: Settings, precision: str) -> None:
     if settings.dla is not None and precision == "fp32":
         raise InputError("a DLA computes in FP16 or INT8, and this is FP32.", "Convert with --precision fp16.")
 

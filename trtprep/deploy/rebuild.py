@@ -11,7 +11,7 @@ from pathlib import Path
 from trtprep import bundle as files
 from trtprep.bundle import Bundle, check_files, has_hash, os_errors_explained
 from trtprep.deploy import triton
-from trtprep.deploy.building import build, check_engine, check_settings, describe_build
+from trtprep.deploy.building import build, check_engine, check_precision, describe_build
 from trtprep.engine.build import Job
 from trtprep.engine.machine import ask_version, default_library
 from trtprep.errors import InputError, listing, suggestion
@@ -66,7 +66,7 @@ def rebuild(
         manifest = read_manifest(folder)
         if files.ONNX not in manifest.files:
             raise InputError(f"'{folder}' holds no {files.ONNX}.", "Convert again without --until freeze or rewrite.")
-        check_settings(settings, manifest.precision)
+        check_precision(settings, manifest.precision)
         if repository:
             triton.model_folder(repository, folder)
         progress("checking the bundle")

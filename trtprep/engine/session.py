@@ -73,7 +73,7 @@ class Session:
             buffer.array[...] = arrays[name]
             self._require(self._context.set_input_shape(name, buffer.shape), f"take the shape of '{name}'")
             self._bind(name, buffer)
-        if self._context.infer_shapes() or self.errors:
+        if not self._shapes_fit():
             shapes = ", ".join(f"'{name}' is {format_shape(array.shape)}" for name, array in arrays.items())
             raise InputError(f"the inputs don't fit each other ({shapes}): {self._reason()}.", "Check their sizes.")
         for name, buffer in self.outputs.items():
@@ -102,6 +102,12 @@ class Session:
         del self._context, self._engine, self._runtime  # TensorRT needs this order
         for buffer in (*self.inputs.values(), *self.outputs.values()):
             buffer.release()
+
+    def _shapes_fit(self) -> bool:
+        try:
+            return not (self._context.infer_shapes() or self.errors)
+        except RuntimeError:  # how the bindings report sizes that contradict each other
+            return False
 
     def _bind(self, name: str, buffer: Buffer) -> None:
         self._require(self._context.set_tensor_address(name, buffer.address), f"take the address of '{name}'")

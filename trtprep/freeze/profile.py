@@ -58,3 +58,14 @@ def _batch_candidates(error: ShapeError) -> list[int]:
         if value.known is not None and value.known.size and value.dtype.startswith("int")
     ]
     return [size for size in dict.fromkeys([*targets, *leading, 1]) if size and size > 0]
+
+
+def leads_with_batch(model: Model) -> bool:
+    """Does every input and output start with the same open size?"""
+    if not all(value.shape and value.shape[0] is None for value in model.graph.params):
+        return False
+    sizes = []
+    for corner in ("min", "max", "fixed"):
+        infer_at(model, model.ranges, corner)
+        sizes.append({(value.shape or [None])[0] for value in (*model.graph.params, *model.graph.results)})
+    return all(len(each) == 1 for each in sizes)

@@ -10,6 +10,8 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
+from trtprep.errors import ConversionError, first_line
+
 Feeds = Sequence[Mapping[str, np.ndarray]]
 
 
@@ -44,8 +46,14 @@ def run(model: Any, samples: Feeds) -> dict[str, list[np.ndarray]]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    results = [session.run(None, feeds) for feeds in typed_feeds(model, samples)]
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        results = [session.run(None, feeds) for feeds in typed_feeds(model, samples)]
+    except Exception as error:  # its exceptions share no base class
+        raise ConversionError(
+            f"the model does not run on the samples that its precision is measured on: {first_line(error)}.",
+            "Give real inputs with --data, or use --precision fp32.",
+        ) from None
     return {output.name: list(arrays) for output, arrays in zip(model.graph.output, zip(*results))}
 
 

@@ -191,6 +191,7 @@ class IExecutionContext(Mirror):
             self._inferred = self._run({name: np.zeros(shape) for name, shape in self._shapes.items()})
         except Exception:
             self._engine._logger.log(real.ILogger.ERROR, "dimensions not compatible for elementwise")
+            raise RuntimeError("infer_shapes error code: -1") from None
         return [name for name in self._engine._inputs if name not in self._shapes]
 
     def get_tensor_shape(self, name):
