@@ -1,5 +1,7 @@
 """FP16 and INT8 live in the graph. ONNX's reference evaluator, which computes in true FP16, is the judge."""
 
+import json
+
 import numpy as np
 import onnx
 import onnx.reference
@@ -186,3 +188,11 @@ def test_int8_keeps_a_loop_after_what_it_reads(bench):
         return tf.while_loop(lambda i, z: i < tf.shape(x)[0], lambda i, z: (i + 1, z / 2 + y), (0, x))[1]
 
     with_data(bench, "int8", model, batch_of(6)).assert_matches(batch_sizes=[8], tolerance=0.1)
+
+
+def test_only_nodes_that_give_floats_are_pinned(bench):
+    result = with_data(
+        bench, "fp16", lambda x: tf.where(tf.greater(x * 1e5, 3, "test"), x @ weights(6, 6), 0), batch_of(6)
+    )
+    pinned = json.loads((result.folder / "manifest.json").read_text())["fp32_nodes"]
+    assert set(result.changed_by("keep_in_fp32")) - set(pinned) == {"test"}

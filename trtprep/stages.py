@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Collection
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -27,7 +27,6 @@ from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
 from trtprep.options import Options
-from trtprep.precision.stage import Reduced, Trial, reduce_precision
 from trtprep.report.model import Check, Report, Stage, Tensor
 from trtprep.rewrite import switches
 from trtprep.rewrite.driver import Editor
@@ -40,6 +39,9 @@ from trtprep.validate.probes import hidden_tensors
 from trtprep.validate.runners import all_feeds
 from trtprep.validate.samples import candidate_samples
 from trtprep.validate.validator import Validator
+
+if TYPE_CHECKING:
+    from trtprep.precision.stage import Reduced
 
 
 class Stages:
@@ -123,6 +125,8 @@ class Stages:
         self.is_batched = leads_with_batch(self.model)
 
     def _reduce_precision(self, export: Export, stage: Stage) -> None:
+        from trtprep.precision.stage import Trial, reduce_precision  # it loads ONNX Runtime and its quantiser
+
         path, options, model = self.bundle.path(files.ONNX), self.options, self.model
         if options.precision == "int8" and any(node.op in FAKE_QUANT for node in model.graph.walk()):
             again = Stage("export")
@@ -142,7 +146,7 @@ class Stages:
             )
             stage.checks.append(Check("nodes kept in FP32", "output", "unverified", detail))
         if options.precision == "int8" and options.settings.dla is not None:
-            stage.notice("TensorRT runs Q/DQ layers on the GPU. To keep a model on the DLA, use --precision fp16.")
+            stage.notice("Before TensorRT 11, Q/DQ layers fall back to the GPU. For the DLA, use --precision fp16.")
 
     def cut_around(self, names: Collection[str]) -> str | None:
         """Return the advice to cut off the nodes of these names, if the model has any."""

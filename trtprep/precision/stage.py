@@ -103,7 +103,9 @@ def reduce_precision(
     onnx.checker.check_model(attempt(chosen)[0], full_check=True)
     onnx.save(attempt(chosen)[0], path)
     golden = checks(chosen, part=slice(trial.golden, trial.golden + 1))
-    return Reduced(list(kept) if is_half else [], {check.name: check.max_error or 0 for check in golden})
+    return Reduced(
+        _with_float_results(model, kept) if is_half else [], {check.name: check.max_error or 0 for check in golden}
+    )
 
 
 _Plan = tuple[dict[str, str], list[str], Callable[[Collection[str]], Any]]
@@ -122,6 +124,13 @@ def _plan_int8(model: Any, trial: Trial, source_ops: Mapping[str, str], scratch:
     products = [node.name for node in model.graph.node if node.op_type in QUANTISED]
     layers = [name for name in products if source_ops.get(source_name(name), "MatMul").startswith(_TRAINED)]
     return {}, layers, lambda names: in_int8(model, names, trial.samples, scratch)
+
+
+def _with_float_results(model: Any, names: Collection[str]) -> list[str]:
+    """A comparison or an arg-max can't be pinned to give FP32."""
+    types = tensor_types(model) if names else {}
+    nodes = [node for node in model.graph.node if node.name in names]
+    return [node.name for node in nodes if all(types.get(each) == onnx.TensorProto.FLOAT for each in node.output)]
 
 
 def _most_that_pass(names: list[str], passes: Callable[[frozenset[str]], bool], most_trials: int) -> frozenset[str]:

@@ -94,8 +94,8 @@ def _retype(nodes: list[Node], before: dict[Value, str], carriers: dict[str, str
             for name in (attr.name for attr in definition.attr if attr.type == "type" and attr.name in node.attrs):
                 node.attrs[name] = carriers.get(node.attrs[name], node.attrs[name])
             for position, argument in enumerate(definition.input_arg):
-                if argument.type and dtype_name(argument.type) == "int64":  # it takes no other type
-                    node.set_input(position, Builder(node.graph, node.name).cast(node.inputs[position], "int64"))
+                if argument.type and (only := dtype_name(argument.type)) in carriers:
+                    node.set_input(position, Builder(node.graph, node.name).cast(node.inputs[position], only))
         may_overflow = any(value in before for value in node.outputs) and _may_overflow(node, before)
         if node.op in ("Cast", "Shape", "Size"):
             node.set_input(0, _unrounded(node.inputs[0]))
