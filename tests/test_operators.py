@@ -19,7 +19,9 @@ KEYS = np.array([[700, 5, 2**40], [-3, 6, 41]])
 
 
 def test_quick_sweep():
-    done = subprocess.run([sys.executable, "-m", "sweep", "--quick"], cwd=ROOT, capture_output=True, text=True)
+    # The rows of Keras 3 layers are written for a release that Python 3.10 can't have.
+    only = [] if sys.version_info >= (3, 11) else [r"^(?!keras\.)"]
+    done = subprocess.run([sys.executable, "-m", "sweep", "--quick", *only], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert re.search(r"Cases correct: \d{3}", done.stdout)
 

@@ -32,7 +32,7 @@ def expand_bitwise_ops(node: Node, *inputs: Tensor) -> Tensor:
 
     def shifted_right(x: Tensor, count: Tensor) -> Tensor:
         weight = tf.gather(weights, count)
-        return tf.where(weight < 0, -tf.cast(x < 0, wide), x // tf.maximum(weight, 1))
+        return tf.where(weight < 0, -tf.cast(x < 0, wide), x // tf.where(weight < 0, tf.ones_like(weight), weight))
 
     if node.op == "Invert":
         return -1 - a
