@@ -14,7 +14,7 @@ from trtprep import bundle as files
 from trtprep.bundle import Bundle
 from trtprep.errors import ConversionError, OpError
 from trtprep.export.blockers import other_blockers
-from trtprep.export.lowering.trained_ranges import FAKE_QUANT, keep_trained_ranges
+from trtprep.export.lowering.trained_ranges import PER_TENSOR, keep_trained_ranges
 from trtprep.export.mapping import Blocked
 from trtprep.export.stage import Export
 from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut
@@ -128,7 +128,7 @@ class Stages:
         from trtprep.precision.stage import Trial, reduce_precision  # it loads ONNX Runtime and its quantiser
 
         path, options, model = self.bundle.path(files.ONNX), self.options, self.model
-        if options.precision == "int8" and any(node.op in FAKE_QUANT for node in model.graph.walk()):
+        if options.precision == "int8" and any(node.op in PER_TENSOR for node in model.graph.walk()):
             again = Stage("export")
             Export(model, [], options, again, for_int8=True).write(path)
             stage.changes += [change for change in again.changes if change.rewrite == keep_trained_ranges.name]

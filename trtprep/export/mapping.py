@@ -49,6 +49,13 @@ def map_graph(model: Model, build: OnnxBuilder, options: Options, source_ops: Ma
     return mapped
 
 
+def _is_to_blame(node: Node) -> bool:
+    """A pair of ours is not, and nor is what reads a complex number that could not be split."""
+    if node.op == "Complex" and is_paired(node.output):
+        return False
+    return "refused" in node.attrs or all(map(is_paired, filter(is_complex, node.inputs)))
+
+
 class _Mapper:
     def __init__(self, build: OnnxBuilder, options: Options) -> None:
         self.build = build
@@ -71,9 +78,8 @@ class _Mapper:
                 if self.options.reaches("build") or self.options.target.version:
                     check_legal(node, self.build.nodes[count:], self.options.target)
             except Unsupported as reason:
-                # What reads a complex number that could not be split is not to blame.
-                if "refused" in node.attrs or all(map(is_paired, filter(is_complex, node.inputs))):
-                    self.blockers |= {} if node.op == "Complex" and is_paired(node.output) else {node: reason}
+                if _is_to_blame(node):
+                    self.blockers[node] = reason
                 outputs = [self.build.variable(value.shape) for value in node.outputs]
             for value, tensor in zip(node.outputs, outputs):
                 self.tensors[value] = tensor

@@ -37,7 +37,7 @@ def in_half(model: Any, types: Mapping[str, int], chosen: Collection[str]) -> An
             nodes[-1].name = f"{name}#float"
 
     for node in twin.graph.node:
-        node = _copied(node)
+        node = copy_of(node)
         narrow = half_inputs(node, model, types) if node.name in chosen else []
         if node.op_type in ("Shape", "Size") and node.input[0] in only_half:
             node.input[0] += "#half"
@@ -70,9 +70,3 @@ def reads(node: Any) -> Iterator[str]:
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         for inner in graph.node:
             yield from reads(inner)
-
-
-def _copied(node: Any) -> Any:
-    twin = onnx.NodeProto()
-    twin.CopyFrom(node)
-    return twin

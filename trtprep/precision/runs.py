@@ -15,9 +15,9 @@ from trtprep.errors import ConversionError, first_line
 Feeds = Sequence[Mapping[str, np.ndarray]]
 
 
-def copy_of(model: Any) -> Any:
-    twin = onnx.ModelProto()
-    twin.CopyFrom(model)
+def copy_of(message: Any) -> Any:
+    twin = type(message)()
+    twin.CopyFrom(message)
     return twin
 
 

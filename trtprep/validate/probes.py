@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import RESHAPING, ops
+from trtprep.graph.kinds import FAKE_QUANT, QUANTISE_AND_BACK, RESHAPING, ops
 from trtprep.graph.model import Model
 from trtprep.graph.order import ancestors, reachable
 
 # These can map a large error to a small one, or to none.
 _SQUASHING = ops("Softmax Sigmoid Tanh ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Round Sign")
 _PASSING = RESHAPING | ops("Identity Cast Transpose")
-_ROUNDING = ops(
-    """Floor Ceil Round Rint FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel
-    QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"""
-)
+_ROUNDING = ops("Floor Ceil Round Rint") | FAKE_QUANT | QUANTISE_AND_BACK
 _MOST_ELEMENTS = 16_000_000  # of replaced tensors, for each row of a sample
 
 

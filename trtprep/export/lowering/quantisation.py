@@ -6,9 +6,7 @@ import tensorflow as tf
 
 from trtprep.export.lowering.tracing import Tensor, along, constant, lowering, rank
 from trtprep.graph.ir import Node
-from trtprep.graph.kinds import ops
-
-FAKE_QUANT = ops("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
+from trtprep.graph.kinds import FAKE_QUANT, QUANTISE_AND_BACK
 
 
 @lowering("fake quantisation written out", FAKE_QUANT)
@@ -27,7 +25,7 @@ def expand_fake_quant(node: Node, x: Tensor, *limits: Tensor) -> Tensor:
     return tf.floor(steps - tf.floor(-low * per_unit + 0.5) + 0.5) * step
 
 
-@lowering("quantise-and-dequantise written out", [f"QuantizeAndDequantizeV{version}" for version in (2, 3, 4)])
+@lowering("quantise-and-dequantise written out", QUANTISE_AND_BACK)
 def expand_quantise_and_dequantise(node: Node, x: Tensor, *limits: Tensor) -> Tensor:
     """QuantizeAndDequantize(x)  becomes  round(clip(x) * scale) / scale."""
     attrs, axis = node.attrs, node.attrs.get("axis", -1)

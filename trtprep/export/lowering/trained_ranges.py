@@ -5,17 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import ops
+from trtprep.graph.kinds import FAKE_QUANT, QUANTISE_AND_BACK
 from trtprep.rewrite.driver import Editor, rewrite
 from trtprep.tfbridge.kernels import evaluate
 
-FAKE_QUANT = ops(
-    """FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
-    QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"""
-)
+PER_TENSOR = (FAKE_QUANT | QUANTISE_AND_BACK) - {"FakeQuantWithMinMaxVarsPerChannel"}
 
 
-@rewrite("ranges of quantisation-aware training kept", FAKE_QUANT)
+@rewrite("ranges of quantisation-aware training kept", PER_TENSOR)
 def keep_trained_ranges(node: Node, editor: Editor) -> Value | None:
     """FakeQuant(x)  becomes  QuantizeLinear -> DequantizeLinear with its own step, if its levels fit a signed byte.
 
