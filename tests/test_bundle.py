@@ -17,7 +17,7 @@ from trtprep.engine import child
 
 from support import batch_of, small_cnn, spec
 
-ALWAYS = {"manifest.json", "golden.npz", "report.json", "notes.txt"}
+ALWAYS = {"manifest.json", "golden.npz", "report.json", "report.html", "notes.txt"}
 
 
 def contents(folder):
@@ -67,6 +67,7 @@ def test_failed_run_leaves_the_bundle_and_reports_beside_it(bench, out, other):
         trtprep.convert(bench.frozen(tf.math.special.dawsn, x=spec(3)), out)
     after = contents(out)
     assert "Dawsn" in json.loads(after.pop("report.failed.json"))["error"]["cause"]
+    assert b"Failed at" in after.pop("report.failed.html")
     assert after == before
     trtprep.convert(other, out, until="export")
     assert "report.failed.json" not in contents(out)

@@ -161,7 +161,7 @@ def test_refusal_shows_the_stages_and_keeps_the_report(bench, cli):
     result = cli(path, "-o", bench.folder / "out")
     assert_one_message(result, 1, "node 'places")
     assert re.search(r"rewrite +passed.*\nexport +failed", result[1])
-    assert [path.name for path in (bench.folder / "out").iterdir()] == ["report.json"]
+    assert {path.name for path in (bench.folder / "out").iterdir()} == {"report.json", "report.html"}
 
 
 def test_input_that_decides_shapes_is_refused_with_a_flag(bench, cli):

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,13 +25,49 @@ def test_python_snippets_run(tmp_path, monkeypatch):
     assert names["remove_double_negation"].name == "remove_double_negation"
 
 
+@pytest.mark.parametrize("page", ["README", "docs/command-line", "docs/troubleshooting", "docs/recipes"])
+def test_commands_print_what_the_docs_show(page, tmp_path, monkeypatch, command, landmark_model):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(landmark_model, "frozen.pb")
+    text = (ROOT / f"{page}.md").read_text()
+    Path("recipe.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)))
+    sessions = re.findall(r"```console\n\$ trtprep (.*?)\n(.*?)```", text, re.DOTALL)
+    assert sessions
+    for typed, shown in sessions:
+        code, printed, _ = command(*shlex.split(typed))
+        assert code == 0
+        assert set(map(wording, shown.splitlines())) - {"..."} <= set(map(wording, ["", *printed.splitlines()]))
+
+
+def wording(line):
+    """Times and errors vary from one machine to the next, and the tables' widths with them."""
+    return " ".join(re.sub(r"[\d.]+ s |max error [\d.e-]+|[\d.]+, [\d.]+ MB|\u2500+", "", line).split())
+
+
+@pytest.fixture(scope="module")
+def landmark_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    subprocess.run([sys.executable, ROOT / "samples" / "landmark_cnn.py", folder], capture_output=True, check=True)
+    return folder / "landmark_cnn" / "frozen.pb"
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles], page.name
+
+
 def test_rewrites_page_is_up_to_date():
     script = runpy.run_path(str(ROOT / "scripts" / "rewrites_page.py"))
     assert script["PAGE"].read_text() == script["page"](), "run python scripts/rewrites_page.py"
 
 
 def test_every_flag_is_documented(capsys):
-    for command in ("convert", "build", "verify", "bench"):
+    for command in ("convert", "inspect", "debug", "build", "verify", "bench"):
         with pytest.raises(SystemExit):
             main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out)) - {"--help"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -15,8 +16,11 @@ from typing import Any
 
 from trtprep.errors import ConversionError, InputError, listing
 from trtprep.manifest import FORMAT, MANIFEST, Manifest
+from trtprep.report.html import PAGE_MARK, page
+from trtprep.report.model import Report
 
 REPORT, FAILED_REPORT = "report.json", "report.failed.json"
+PAGE, FAILED_PAGE, SAVED_MODEL = "report.html", "report.failed.html", "saved_model.pb"
 GRAPH, ONNX, ONNX_DATA, ENGINE = "model.pb", "model.onnx", "model.onnx.data", "model.engine"
 GOLDEN, CONSTANTS, SCRIPT, INPUTS = "golden.npz", "constants.npz", "build.sh", "inputs.bin"
 # build.sh writes these, and lists what it wrote in the second.
@@ -26,6 +30,7 @@ OUTPUTS, BUILT = "outputs.json", "built.sha256"
 _FILES = (
     MANIFEST,
     GRAPH,
+    SAVED_MODEL,
     ONNX_DATA,
     ONNX,
     CONSTANTS,
@@ -33,12 +38,14 @@ _FILES = (
     INPUTS,
     SCRIPT,
     REPORT,
+    PAGE,
     FAILED_REPORT,
+    FAILED_PAGE,
     BUILT,
     OUTPUTS,
     ENGINE,
 )
-_OF_A_BUILD = (MANIFEST, REPORT, FAILED_REPORT, BUILT, OUTPUTS, ENGINE)
+_OF_A_BUILD = (MANIFEST, REPORT, PAGE, FAILED_REPORT, FAILED_PAGE, BUILT, OUTPUTS, ENGINE)
 _SCRATCH = ".trtprep-scratch"
 
 
@@ -52,6 +59,15 @@ def sha256(path: Path) -> str:
 
 def has_hash(path: Path, digest: str | None) -> bool:
     return digest is not None and path.is_file() and sha256(path) == digest
+
+
+def our_json(path: Path) -> dict[str, Any]:
+    """Return a manifest or a report, or nothing if the file is not one."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) and {"trtprep", "format"} <= set(content) else {}
 
 
 def check_files(folder: Path, manifest: Manifest, names: Collection[str]) -> None:
@@ -80,6 +96,7 @@ class Bundle:
         self.folder = folder
         self.sources = sources  # the files that this run reads
         self.scratch = folder / _SCRATCH
+        self.failure_files: list[str] = []
         self._made: list[Path] = []
         self._lock: int | None = None
         self._replaces: tuple[str, ...] = _FILES
@@ -147,16 +164,25 @@ class Bundle:
                     end.rename(start)
             raise
 
-    def keep_failure(self, report: str) -> Path | None:
-        """Store a failed run's report, beside an earlier bundle and not in it. Return where."""
-        name = FAILED_REPORT if (self.folder / MANIFEST).exists() else REPORT
-        if os.path.lexists(self.folder / name) and not self._our_json(name):
-            return None
-        try:
-            self.path(name).write_text(report)
-            return self.path(name).replace(self.folder / name)
-        except OSError:
-            return None  # the failure itself matters more
+    def write_report(self, report: Report, others: Collection[str]) -> None:
+        """Write it as JSON, and as a page unless someone else's has that name. `others` are the bundle's files."""
+        if is_taken := self._is_taken(PAGE):
+            report.stages[0].notice(f"The folder's {PAGE} is not trtprep's, so it is left, and no page is written.")
+        report.files = [*others, REPORT, *[PAGE] * (not is_taken)]
+        self.path(REPORT).write_text(report.to_json())
+        if not is_taken:
+            self.path(PAGE).write_bytes(page(report))
+
+    def keep_failure(self, report: Report) -> None:
+        """Store a failed run's report, beside an earlier bundle and not in it."""
+        names = (FAILED_REPORT, FAILED_PAGE) if (self.folder / MANIFEST).exists() else (REPORT, PAGE)
+        report.files = []
+        contents = dict(zip(names, (report.to_json().encode(), page(report))))
+        with contextlib.suppress(OSError):  # the failure itself matters more
+            for name in itertools.filterfalse(self._is_taken, names):
+                self.path(name).write_bytes(contents[name])
+                self.path(name).replace(self.folder / name)
+                self.failure_files.append(name)
 
     def close(self) -> None:
         if self._lock is None:
@@ -168,16 +194,21 @@ class Bundle:
         os.close(self._lock)
         self._lock = None
 
-    def _our_json(self, name: str) -> dict[str, Any]:
-        try:
-            content = json.loads((self.folder / name).read_bytes())
-        except (OSError, ValueError):
-            return {}
-        return content if isinstance(content, dict) and {"trtprep", "format"} <= set(content) else {}
+    def _is_taken(self, name: str) -> bool:
+        return os.path.lexists(self.folder / name) and not self._says_it_is_ours(name)
+
+    def _says_it_is_ours(self, name: str) -> bool:
+        path = self.folder / name
+        if path.suffix != ".html":
+            return path.suffix == ".json" and bool(our_json(path))
+        if not path.is_file() or path.is_symlink():
+            return False
+        with path.open("rb") as file:
+            return PAGE_MARK in file.read(1024)
 
     def _replaceable(self, will_write: Collection[str]) -> list[str]:
         """Return our files in the folder. Refuse if someone else's is in the way."""
-        manifest = self._our_json(MANIFEST)
+        manifest = our_json(self.folder / MANIFEST)
         if manifest.get("format", FORMAT) != FORMAT:
             raise InputError(f"'{self.folder}' holds a bundle from a newer trtprep.", "Upgrade, or choose another -o.")
         hashes = manifest.get("files", {})
@@ -192,7 +223,7 @@ class Bundle:
                 continue
             is_plain = path.is_file() and not path.is_symlink() and not any(map(path.samefile, self.sources))
             digests = {each[name] for each in (hashes, by_script) if name in each}
-            says_so = bool(by_script) if name == BUILT else name.endswith(".json") and self._our_json(name)
+            says_so = bool(by_script) if name == BUILT else self._says_it_is_ours(name)
             if is_plain and (sha256(path) in digests if digests else says_so):
                 ours.append(name)
             elif name in will_write or name in misleading or name in hashes:

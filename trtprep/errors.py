@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class TrtprepError(Exception):
-    """A cause and the next step. `report` holds the run's report once a stage has started."""
+    """A cause and the next step. `report` holds the run's report once a stage has started.
+
+    Where the next step is to add flags, `options` has them as `convert` takes them.
+    """
 
     exit_code = 1
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
+    def __init__(self, cause: str, remedy: str = "", options: dict[str, Any] | None = None) -> None:
         super().__init__(f"{cause}\n{remedy}".strip())
         self.cause = cause
         self.remedy = remedy
+        self.options = options or {}
         self.report: Any = None
 
 
@@ -31,6 +35,11 @@ class ConversionError(TrtprepError):
 
 class OpError(ConversionError):
     """An op can't run in an engine, and the run stopped before it could look for others."""
+
+
+class Remedy(NamedTuple):
+    text: str
+    options: dict[str, Any] | None = None
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Collection, Iterable, Mapping
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,12 @@ ADDN_MODES = ("auto", "placeholder", "broadcast")
 STATE_MODES = ("saved", "io")
 PRECISIONS = ("fp32", "fp16", "int8")
 TARGET_NAMES = ("auto", *TARGETS)
+OPSETS = range(13, 21)
+INPUT_DTYPES = ("float32", "float16", "uint8", "int8", "int32", "int64")
 DEFAULT_BATCH = Range(1, 1, 8)
 
 Names = str | Iterable[str]
+Functions = Callable[..., Any] | Iterable[Callable[..., Any]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,15 @@ class Options:
     settings: Settings
     timing_cache: Path | None
     triton: Path | None
+    op_libraries: tuple[Path, ...]
+    renames: dict[str, str]
+    strip_prefix: str | None
+    nchw: tuple[str, ...]
+    input_dtypes: dict[str, str]
+    opset: int | None
+    write_saved_model: bool
+    rewrites: tuple[Callable[..., Any], ...]
+    onnx_edits: tuple[Callable[..., Any], ...]
     is_auto: bool  # is the target still to be found on this machine?
 
     def reaches(self, stage: str) -> bool:
@@ -85,6 +98,15 @@ def _parse(
     compute_capability: Names = (),
     timing_cache: PathLike | None = None,
     triton: PathLike | None = None,
+    op_library: PathLike | Iterable[PathLike] = (),
+    rename: Names | Mapping[str, str] = (),
+    strip_prefix: str | None = None,
+    nchw: Names = (),
+    input_dtype: Names | Mapping[str, str] = (),
+    opset: int | str | None = None,
+    write_saved_model: bool = False,
+    rewrites: Functions = (),
+    onnx_edits: Functions = (),
 ) -> Options:
     if isinstance(input, Mapping):
         inputs = [(name, None if shape is None else parse_shape(shape)) for name, shape in input.items()]
@@ -103,9 +125,17 @@ def _parse(
             "--precision int8 needs real inputs to calibrate on.",
             "Give a few hundred typical ones with --data FILE.npz, or use --precision fp16.",
         )
-    if until in ("freeze", "rewrite") and (precision != "fp32" or triton):
-        flag = "--triton" if triton else f"--precision {precision}"
+    needs = {"--triton": triton, f"--precision {precision}": precision != "fp32", "--opset": opset is not None}
+    needs["onnx_edits"] = bool(onnx_edits)
+    if until in ("freeze", "rewrite") and (flag := next(filter(needs.get, needs), None)):
         raise InputError(f"{flag} needs the export, and --until {until} stops before it.", "Drop one of them.")
+    if write_saved_model and until == "freeze":
+        raise InputError("--write-saved-model needs the rewrites, and --until freeze stops before them.", "Drop one.")
+    paths = [op_library] if isinstance(op_library, str | os.PathLike) else op_library
+    libraries = tuple(Path(path).expanduser().absolute() for path in paths)
+    if lost := [path for path in libraries if not path.is_file()]:
+        raise InputError(f"--op-library: there is no file '{lost[0]}'.", "Give the path of a shared library.")
+    dtypes = _pairs("--input-dtype", input_dtype, "NAME=TYPE, as in image=uint8")
     return Options(
         inputs=_once_each("--input", inputs),
         outputs=_names(output),
@@ -127,6 +157,15 @@ def _parse(
         settings=parse_settings(workspace, dla, plugin, compute_capability),
         timing_cache=cache_path(timing_cache),
         triton=None if triton is None else Path(triton).expanduser(),
+        op_libraries=libraries,
+        renames=_pairs("--rename", rename, "OLD=NEW"),
+        strip_prefix=strip_prefix,
+        nchw=_names(nchw),
+        input_dtypes={name: _one_of("--input-dtype", dtype, INPUT_DTYPES) for name, dtype in dtypes.items()},
+        opset=None if opset is None else int(_one_of("--opset", str(opset), list(map(str, OPSETS)))),
+        write_saved_model=write_saved_model,
+        rewrites=_functions("rewrites", rewrites),
+        onnx_edits=_functions("onnx_edits", onnx_edits),
         is_auto=target == "auto",
     )
 
@@ -137,6 +176,27 @@ def _texts(given: Names) -> list[str]:
 
 def _names(given: Names) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for text in _texts(given) for name in text.split(",") if name.strip()))
+
+
+def _pairs(flag: str, given: Names | Mapping[str, str], form: str) -> dict[str, str]:
+    texts = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else _names(given)
+    pairs = [[part.strip() for part in text.split("=")] for text in texts]
+    for text, pair in zip(texts, pairs):
+        if len(pair) != 2 or not all(pair) or not text.isprintable():
+            raise InputError(f"{flag} '{text}' is not a pair of names.", f"Write it as {form}.")
+    return _once_each(flag, ((first, second) for first, second in pairs))
+
+
+def _functions(option: str, given: Functions) -> tuple[Callable[..., Any], ...]:
+    functions = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(map(callable, functions)):
+        raise InputError(f"`{option}` takes functions.", "Pass the function itself, not its name or its result.")
+    return functions
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """Return what to call a user's rewrite or edit in a report."""
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 
 def _once_each(flag: str, entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:

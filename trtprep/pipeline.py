@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
-import sys
+import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -19,16 +19,18 @@ from trtprep.deploy.building import build, check_engine, check_for_target, check
 from trtprep.deploy.script import add_script
 from trtprep.engine.build import Job
 from trtprep.engine.failures import NodeError
-from trtprep.engine.machine import choose_target
-from trtprep.errors import ConversionError, InputError, TrtprepError, first_line
-from trtprep.freeze.locate import locate
+from trtprep.errors import ConversionError, InputError, Remedy, TrtprepError, first_line
+from trtprep.flags import as_arguments, command_for
+from trtprep.freeze.locate import Location, locate
 from trtprep.manifest import Built, Manifest
 from trtprep.options import STAGES, parse_options
 from trtprep.report.model import Check, Report, Stage
 from trtprep.settings import PathLike
+from trtprep.start import load_stages, on_this_machine
 from trtprep.version import __version__
 
 if TYPE_CHECKING:
+    from trtprep.graph.ir import Node, Value
     from trtprep.graph.model import Model
     from trtprep.stages import Stages
 
@@ -60,11 +62,12 @@ class Conversion:
         asked = parse_options(**options)
         is_path = isinstance(model, str | os.PathLike)
         self._given = locate(Path(model)) if is_path else model
-        target, self._library = choose_target(None if asked.is_auto else asked.target)
-        self.options = dataclasses.replace(asked, target=target, is_auto=False)
-        check_for_target(asked.settings, target, self._library)
+        self.options, self._library = on_this_machine(asked)
+        check_for_target(asked.settings, self.options.target, self._library)
         check_precision(asked.settings, asked.precision)
         self.report = Report(os.fspath(model) if is_path else type(model).__name__, [Stage(name) for name in STAGES])
+        self._typed, self._out_dir = options, os.fspath(out_dir)
+        self._describe_command()
         read = [path for path in (self._given.file if is_path else None, self.options.data) if path]
         self._bundle = Bundle(Path(out_dir).expanduser().absolute(), read)
         self._progress = progress or (lambda text: None)
@@ -74,6 +77,7 @@ class Conversion:
 
     def __enter__(self) -> Conversion:
         made = [files.ONNX, files.SCRIPT, files.INPUTS] if self.options.reaches("export") else [files.GRAPH]
+        made += [files.SAVED_MODEL] * self.options.write_saved_model
         if self.options.triton:
             triton.model_folder(self.options.triton, self._bundle.folder)
         try:
@@ -104,9 +108,49 @@ class Conversion:
         """Make model.engine, and run it if there is a GPU. For a target that is another machine, only export."""
         self._run_until("build")
 
+    def find(self, name: str = "*", op: str = "*") -> list[Node]:
+        """Return the nodes whose name and op match these shell patterns, in running order, those in loops too."""
+        nodes = self._run_until("freeze").model.graph.walk()
+        return [node for node in nodes if fnmatchcase(node.name, name) and fnmatchcase(node.op, op)]
+
+    def cut(self, inputs: Iterable[str | Node | Value] = (), outputs: Iterable[str | Node | Value] = ()) -> Model:
+        """Freeze again, starting and ending at these tensors as `input` and `output` do, and return the model."""
+        stages = self._editable("cut")
+        if stages.has_unchecked_edits or self.report.stage("rewrite").status != "skipped":
+            raise InputError("cut: the model is frozen again, which would undo its edits and rewrites.", "Cut first.")
+        typed = dict(self._typed)
+        for option, tensors in (("input", inputs), ("output", outputs)):
+            names = list(map(stages.name_of, [tensors] if isinstance(tensors, str) else tensors))
+            earlier = as_arguments({option: typed.get(option)})[1::2] if option == "input" else []
+            typed[option] = [*earlier, *names] or typed.get(option)
+        self.options, self._typed = on_this_machine(parse_options(**typed))[0], typed
+        self._describe_command()
+        self._stages, self.report.stages[0] = None, Stage("freeze")
+        return self.freeze()
+
+    def replace(
+        self,
+        part: str | Node | Iterable[Node],
+        op: str | None = None,
+        *,
+        plugin: str | None = None,
+        inputs: Sequence[Any] | None = None,
+        **attrs: Any,
+    ) -> None:
+        """Put one TensorFlow op, or one TensorRT plugin, in place of a name scope or of some nodes.
+
+        It reads `inputs`, by default the tensors that the part reads, without constants. `attrs` are its attributes.
+        """
+        if (op is None) == (plugin is None):
+            raise InputError("replace: give either an op or a plugin.", 'As in replace("scope", "Softmax").')
+        stages = self._editable("replace")
+        stages.replace(part, op or plugin or "", inputs, attrs, plugin is not None, self._last_stage())
+        self.report.command = None
+
     def save(self) -> Report:
         """Store what the stages so far have made, in place of any earlier bundle."""
         stages = self._run_until("freeze")
+        self._check_edits()
         with self._failures_reported():
             self._progress("writing the bundle")
             report, manifest = self.report, self._write_manifest(stages)
@@ -115,11 +159,30 @@ class Conversion:
             if self.options.triton:
                 engine, last = self._bundle.path(files.ENGINE), report.stage("build" if self._built else "export")
                 triton.write_model(self.options.triton, self._bundle.folder, engine, manifest, last)
-            report.files = [*self._bundle.new_files(), files.REPORT]
-            self._bundle.path(files.REPORT).write_text(report.to_json())
+            self._bundle.write_report(report, self._bundle.new_files())
             self._bundle.commit()
         self._is_open = False
         return report
+
+    def _editable(self, verb: str) -> Stages:
+        if self.report.stage("export").status != "skipped":
+            raise InputError(f"{verb}: the model is already exported.", "Edit it before `export`, or use `onnx_edits`.")
+        return self._run_until("freeze")
+
+    def _last_stage(self) -> Stage:
+        return [stage for stage in self.report.stages if stage.status != "skipped"][-1]
+
+    def _check_edits(self) -> None:
+        if self._stages and self._stages.has_unchecked_edits:
+            stage = self._last_stage()
+            stage.status = "failed"
+            with self._failures_reported():
+                self._stages.check_edits(stage)
+            stage.settle(stage.seconds)
+
+    def _describe_command(self) -> None:
+        if isinstance(self._given, Location) and not (self.options.rewrites or self.options.onnx_edits):
+            self.report.command = shlex.join(command_for("convert", self.report.model, self._typed, self._out_dir))
 
     def _run_until(self, last: str) -> Stages:
         if not self._is_open:
@@ -137,11 +200,15 @@ class Conversion:
         return self._stages
 
     def _run(self, stage: Stage) -> None:
+        if stage.name == "export":
+            self._check_edits()
         start = time.monotonic()
         stage.status = "failed"
         with self._failures_reported():
             try:
-                self._stages = stages = self._stages or self._load_stages()
+                self._stages = stages = self._stages or load_stages(
+                    self.options, self.report, self._bundle.scratch, self._progress
+                )
                 if stage.name == "freeze":
                     stages.freeze(self._given, stage)
                 elif stage.name == "build":
@@ -154,22 +221,6 @@ class Conversion:
             stage.checks.append(Check("answers", "output", "unverified", "not checked (--no-validate)"))
         stage.settle(stage.seconds)
 
-    def _load_stages(self) -> Stages:
-        self._progress("loading TensorFlow")
-        is_ours = "tensorflow" not in sys.modules
-        try:
-            import tensorflow as tf
-
-            from trtprep.stages import Stages
-        except ModuleNotFoundError as error:
-            raise ConversionError(
-                f"converting needs the package '{error.name}', which is not installed.",
-                "Install trtprep again with its [convert] extra, or convert on a workstation.",
-            ) from None
-        if is_ours:  # it would take the GPU memory that TensorRT needs
-            tf.config.set_visible_devices([], "GPU")
-        return Stages(self.options, self.report, self._bundle, self._progress)
-
     def _build(self, stage: Stage) -> None:
         assert self._stages and self._library
         manifest, path = self._write_manifest(self._stages), self._bundle.path
@@ -178,7 +229,8 @@ class Conversion:
         try:
             build(job, stage, self._progress)
         except NodeError as error:
-            raise ConversionError(error.cause, self._stages.cut_around(error.nodes) or error.remedy) from None
+            remedy = self._stages.cut_around(error.nodes) or Remedy(error.remedy)
+            raise ConversionError(error.cause, *remedy) from None
         self._built = manifest.built
         self._bundle.path(files.MANIFEST).write_text(manifest.to_json())
         check_engine(self._bundle.scratch, manifest, stage, self._progress)
@@ -219,5 +271,6 @@ class Conversion:
             self.report.error, self.report.files = {"cause": known.cause, "remedy": known.remedy}, []
             known.report = self.report
             if not isinstance(error, InputError):
-                self._bundle.keep_failure(self.report.to_json())
+                self._bundle.keep_failure(self.report)
+                self.report.files = self._bundle.failure_files
             raise

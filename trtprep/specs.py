@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trtprep.errors import InputError
@@ -42,9 +42,9 @@ def format_shape(dimensions: Iterable[Range | int | None]) -> str:
     return "x".join("-1" if size is None else str(size) for size in dimensions) or "scalar"
 
 
-def input_flag(name: str, shape: str) -> str:
-    """Return an --input flag that is safe to paste into a shell."""
-    return f"--input {shlex.quote(f'{name}={shape}')}"
+def flag_text(options: Mapping[str, Iterable[str]]) -> str:
+    """Return repeatable flags in a form that is safe to paste into a shell."""
+    return " ".join(f"--{name} {shlex.quote(value)}" for name, values in options.items() for value in values)
 
 
 def parse_range(text: str) -> Range:

@@ -2,40 +2,44 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
 from trtprep import bundle as files
-from trtprep.bundle import Bundle
-from trtprep.errors import ConversionError, OpError
+from trtprep.errors import InputError, OpError, Remedy
 from trtprep.export.blockers import other_blockers
 from trtprep.export.lowering.trained_ranges import PER_TENSOR, keep_trained_ranges
 from trtprep.export.mapping import Blocked
 from trtprep.export.stage import Export
-from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut
+from trtprep.export.user_edits import edit_onnx
+from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut, typed_name
 from trtprep.freeze.input_shapes import require_sizes
+from trtprep.freeze.interface import adapt_interface
 from trtprep.freeze.load import load_source
+from trtprep.freeze.outline import Outline
 from trtprep.freeze.profile import leads_with_batch, settle_profile
-from trtprep.freeze.selection import USES_DEFAULT, select
-from trtprep.freeze.stage import bind_input, freeze
-from trtprep.graph.ir import Value
+from trtprep.freeze.selection import Selection, select
+from trtprep.freeze.source import Source
+from trtprep.freeze.stage import freeze
+from trtprep.graph.ir import Node, Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
-from trtprep.options import Options
+from trtprep.options import Options, function_name
 from trtprep.report.model import Check, Report, Stage, Tensor
-from trtprep.rewrite import switches
+from trtprep.rewrite.bound_inputs import bind_scalars
+from trtprep.rewrite.by_hand import nodes_of, replace_part
 from trtprep.rewrite.driver import Editor
 from trtprep.rewrite.stage import check_skips, rewrite_steps
 from trtprep.specs import Range
-from trtprep.tfbridge.graph_def import write_graph_def
+from trtprep.tfbridge.graph_def import write_graph_def, write_saved_model
 from trtprep.tfbridge.shapes import infer_graph
 from trtprep.validate.compare import Tolerance
-from trtprep.validate.probes import hidden_tensors
+from trtprep.validate.probes import hidden_tensors, plugin_inputs
 from trtprep.validate.runners import all_feeds
 from trtprep.validate.samples import candidate_samples
 from trtprep.validate.validator import Validator
@@ -45,33 +49,45 @@ if TYPE_CHECKING:
 
 
 class Stages:
-    model: Model
+    """Files are written into `folder`."""
 
-    def __init__(self, options: Options, report: Report, bundle: Bundle, progress: Callable[[str], None]) -> None:
-        check_skips(options.skip)
-        self.options, self.report, self.bundle, self.progress = options, report, bundle, progress
+    model: Model
+    source: Source
+    selection: Selection
+    keeps_frozen = False
+
+    def __init__(self, options: Options, report: Report, folder: Path, progress: Callable[[str], None]) -> None:
+        check_skips(options)
+        self.options, self.report, self.folder, self.progress = options, report, folder, progress
         self.validator: Validator | None = None
-        self.is_half = self.is_batched = False
+        self.is_half = self.is_batched = self.has_unchecked_edits = False
         self.reduced: Reduced | None = None
+        self.exported: Export | None = None
+        self.frozen: Model | None = None  # a copy from before anything was checked or changed
 
     def freeze(self, given: Any, stage: Stage) -> None:
         self.progress("reading the model")
-        source = load_source(given, self.options)
+        self.source = source = load_source(given, self.options)
         self.report.source_format = source.format
         stage.notices += source.notices
         self.selection = select(source, self.options, stage)
+        self._outline = Outline(source, self.selection)
+        self.report.graph = self._outline.picture(None)
         self.progress("freezing")
         try:
             self.model = freeze(source, self.selection, self.options, stage)
-            self._bind_scalars(stage)
+            bind_scalars(self.model, self.selection, self.options, stage)
+            self.frozen = self.model.copy() if self.keeps_frozen else None
             refuse_host_ops(self.model, self.selection.nodes, for_engine=self.options.reaches("export"))
         except OpError as error:
             others = other_blockers(self.selection, self.options.target, error.cause)
             also = ["These block it too:", *others] if others and self.options.reaches("export") else []
-            raise ConversionError("\n".join([error.cause, "\n  ".join(also)]).strip(), error.remedy) from None
+            cause = "\n".join([error.cause, "\n  ".join(also)]).strip()
+            raise OpError(cause, error.remedy, error.options) from None
         if self.options.reaches("export"):
             require_sizes(self.model)
         settle_profile(self.model, stage)
+        adapt_interface(self.model, self.selection, self.options, stage)
         self._describe(stage)
         self.is_half = self.model.is_half()
         stage.summary = f"{source.format}, {stage.nodes} nodes"
@@ -89,26 +105,64 @@ class Stages:
         for step in rewrite_steps(editor):
             self.progress(f"rewriting: {step.name}")
         self._describe(stage)
+        self.report.graph = self._outline.picture(self.model, self.options.strip_prefix)
         loops = sum(len(change.nodes) for change in stage.changes if change.rewrite == "batch_map_loops")
         stage.summary = f"{stage.nodes} nodes" + (f", {loops} loop{'s' * (loops > 1)} batched" if loops else "")
         if self.validator:
             self.progress("checking the rewritten graph")
             self.validator.check_rewritten(before, self.model, editor.edits, stage)
+        self.has_unchecked_edits = False
+        self._write_saved_model(stage)
 
-    def export(self, stage: Stage) -> None:
-        self.progress("exporting to ONNX")
+    def replace(self, part: Any, op: str, inputs: Any, attrs: dict[str, Any], is_plugin: bool, stage: Stage) -> None:
+        if is_plugin and self.options.precision != "fp32":
+            raise InputError(
+                f"--precision {self.options.precision} is measured in ONNX Runtime, which can't run a plugin.",
+                "Use --precision fp32.",
+            )
+        self._take_in_edits()
+        nodes = nodes_of(self.model, part)
+        replace_part(self.model, nodes, op, inputs, attrs, is_plugin)
+        stage.record("replace", f"replaced by {'the plugin ' * is_plugin}{op}", [node.name for node in nodes])
+        self.has_unchecked_edits = True
+
+    def name_of(self, tensor: str | Node | Value) -> str:
+        """Return the name by which `input` and `output` find a tensor."""
+        if isinstance(tensor, str):
+            return tensor
+        value = tensor.output if isinstance(tensor, Node) else tensor
+        if value.source is None:
+            raise InputError(f"cut: '{value.name}' is inside a loop, or is not in the source.", "Choose a neighbour.")
+        return typed_name(value, self.selection.nodes)
+
+    def check_edits(self, stage: Stage) -> None:
+        """Check what a script has replaced since this stage, the last that ran."""
+        if self.has_unchecked_edits:
+            self.has_unchecked_edits = False
+            if self.validator:
+                self.validator.check_edited(self.model, stage)
+            self._write_saved_model(stage)
+            self._describe(stage)
+
+    def map_to_onnx(self, inner: Sequence[Value], stage: Stage) -> Export:
         self._take_in_edits()
         refuse_host_ops(self.model, self.selection.nodes, for_engine=True)
         require_sizes(self.model)
-        hidden = list(dict.fromkeys(hidden_tensors(self.model).values())) if self.validator else []
         try:
-            export = Export(self.model, hidden, self.options, stage)
+            return Export(self.model, inner, self.options, stage)
         except Blocked as error:
-            raise ConversionError(error.cause, self.cut_around(error.nodes) or "") from None
-        with_hidden = (self.bundle.path("with-hidden.onnx"), export.inner_names) if hidden else None
-        if with_hidden:
-            export.write_with_inner(with_hidden[0])
-        counts = export.write(self.bundle.path(files.ONNX))
+            remedy = self.cut_around(error.nodes) or Remedy("")
+            raise Blocked(error.blockers, *remedy) from None
+
+    def export(self, stage: Stage) -> None:
+        self.progress("exporting to ONNX")
+        model, path, wider = self.model, self.folder / files.ONNX, self.folder / "with-inner.onnx"
+        self._take_in_edits()
+        inner = list(dict.fromkeys([*plugin_inputs(model), *hidden_tensors(model).values()])) if self.validator else []
+        self.exported = export = self.map_to_onnx(inner, stage)
+        if inner:
+            export.write_with_inner(wider)
+        counts = export.write(path)
         self._describe(stage)
         for tensor in (*self.report.inputs, *self.report.outputs):
             tensor.dtype = export.dtypes[tensor.name]
@@ -119,16 +173,41 @@ class Stages:
         )
         if self.validator:
             self.progress("checking the ONNX model")
-            self.validator.check_onnx(self.model, self.bundle.path(files.ONNX), with_hidden, stage)
+            self.validator.check_onnx(model, path, wider, export.inner_names, stage)
+        for edit in self.options.onnx_edits:
+            self._edit_onnx(edit, export, stage)
+        for node in model.plugins():
+            detail = f"the plugin {node.attrs['plugin']} runs only in TensorRT, so its stand-in's results were used"
+            stage.checks.append(Check(node.name, "output", "unverified", detail))
         if self.options.precision != "fp32":
             self._reduce_precision(export, stage)
-        self.is_batched = leads_with_batch(self.model)
+        self.is_batched = leads_with_batch(model)
+
+    def _edit_onnx(self, edit: Callable[[Any], Any], export: Export, stage: Stage) -> None:
+        path, name = self.folder / files.ONNX, function_name(edit)
+        self.progress(f"editing the ONNX model: {name}")
+        graph = edit_onnx(path, edit)
+        stage.record(name, "changed by an ONNX edit of your own", [])
+        stage.nodes, made = len(graph.node), {output for node in graph.node for output in node.output}
+        stage.summary = f"opset {export.graph.opset}, {stage.nodes} nodes after {name}"
+        if self.validator:
+            names = {value: each for value, each in export.inner_names.items() if each in made}
+            self.validator.check_onnx(self.model, path, path, names, stage, name)
+
+    def _write_saved_model(self, stage: Stage) -> None:
+        if self.options.write_saved_model:
+            self.progress("writing the SavedModel")
+            write_saved_model(self.model, self.folder / files.SAVED_MODEL)
+            if self.validator:
+                self.validator.check_saved_model(self.model, self.folder, stage)
 
     def _reduce_precision(self, export: Export, stage: Stage) -> None:
         from trtprep.precision.stage import Trial, reduce_precision  # it loads ONNX Runtime and its quantiser
 
-        path, options, model = self.bundle.path(files.ONNX), self.options, self.model
+        path, options, model = self.folder / files.ONNX, self.options, self.model
         if options.precision == "int8" and any(node.op in PER_TENSOR for node in model.graph.walk()):
+            if options.onnx_edits:
+                raise InputError("`onnx_edits` can't be used with a model's trained INT8 ranges.", "Use a rewrite.")
             again = Stage("export")
             Export(model, [], options, again, for_int8=True).write(path)
             stage.changes += [change for change in again.changes if change.rewrite == keep_trained_ranges.name]
@@ -148,7 +227,7 @@ class Stages:
         if options.precision == "int8" and options.settings.dla is not None:
             stage.notice("Before TensorRT 11, Q/DQ layers fall back to the GPU. For the DLA, use --precision fp16.")
 
-    def cut_around(self, names: Collection[str]) -> str | None:
+    def cut_around(self, names: Collection[str]) -> Remedy | None:
         """Return the advice to cut off the nodes of these names, if the model has any."""
         nodes = [node for node in self.model.graph.walk() if node.name in names and node.op != "Const"]
         nodes += [value.node for name, value in self.model.inputs.items() if name in names]
@@ -156,16 +235,16 @@ class Stages:
 
     def write_other_files(self) -> dict[str, str]:
         """Write the frozen graph if nothing was exported, and the arrays. Return the versions that were used."""
-        if not self.bundle.path(files.ONNX).exists():
+        if not (self.folder / files.ONNX).exists():
             self._take_in_edits()
-            write_graph_def(self.model, self.bundle.path(files.GRAPH))
+            write_graph_def(self.model, self.folder / files.GRAPH)
         arrays: dict[str, Any] = {
             files.CONSTANTS: {name: weights.load() for name, weights in self.model.constants.items()},
             files.GOLDEN: self.validator.golden(self.model) if self.validator else {},
         }
         for name, content in arrays.items():
             if content and not any(array.dtype == object for array in content.values()):
-                np.savez(self.bundle.path(name), **content)
+                np.savez(self.folder / name, **content)
         return {"tensorflow": tf.__version__, "tf2onnx": version("tf2onnx"), "onnx": version("onnx")}
 
     def _take_in_edits(self) -> None:
@@ -173,38 +252,12 @@ class Stages:
         tidy(self.model.graph)
         infer_graph(self.model.graph)
 
-    def _bind_scalars(self, stage: Stage) -> None:
-        """Bind training switches to inference, and other optional scalars to their defaults."""
-        model, selection = self.model, self.selection
-        unnamed = [name for name in model.inputs if name not in selection.typed_shapes]
-        found = switches.find_training_switches(model, unnamed, self.options)
-        for name in unnamed:
-            switch, value = found.get(name), selection.defaults.get(name)
-            if switch and (value is None or value != switch.inference):
-                setting = f"{name}={str(switch.inference.item()).lower()}"
-                if not switch.also_controls:
-                    summary = f"a training switch is bound to inference, as by --set {shlex.quote(setting)}"
-                    stage.record(switches.NAME, summary, [name], changes_meaning=True)
-                    bind_input(model, selection, name, switch.inference)
-                    continue
-                stage.notice(
-                    f"Input '{name}' switches training, but also decides node '{switch.also_controls.name}', "
-                    f"so it is left as it is. For inference, add --set {shlex.quote(setting)}"
-                )
-            if value is not None:
-                stage.record("bind_inputs", USES_DEFAULT, [name])
-                bind_input(model, selection, name, value)
-
     def _describe(self, stage: Stage) -> None:
         stage.nodes = self.model.count_nodes()
-        self.report.outputs = [_tensor(name, value) for name, value in self.model.outputs.items()]
-        self.report.inputs = [_tensor(name, value) for name, value in self.model.inputs.items()]
+        self.report.outputs = [Tensor.of(name, value.dtype, value.shape) for name, value in self.model.outputs.items()]
+        self.report.inputs = [Tensor.of(name, value.dtype, value.shape) for name, value in self.model.inputs.items()]
         for tensor in self.report.inputs:
             ranges = self.model.ranges.get(tensor.name, ())
             tensor.stored, tensor.next = tensor.name in self.model.constants, self.model.states.get(tensor.name)
             if -1 in (tensor.shape or ()) and all(ranges):
                 tensor.profile = {corner: [getattr(size, corner) for size in ranges] for corner in Range._fields}
-
-
-def _tensor(name: str, value: Value) -> Tensor:
-    return Tensor(name, value.dtype, None if value.shape is None else [-1 if n is None else n for n in value.shape])

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from trtprep.errors import InputError
+
+_SINCE = {"Trilu": 14, "LayerNormalization": 17, "Gelu": 20}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -24,6 +28,14 @@ class Target:
     default_workspace: int | None = None  # MiB
     build_only_flag: str = "--skipInference"
     plugin_flag: str = "--staticPlugins"
+
+    def at_opset(self, opset: int | None) -> Target:
+        """Return this target, held to the operators that an older opset has."""
+        if opset is None:
+            return self
+        if opset > self.opset:
+            raise InputError(f"--opset {opset}: {self.title} reads up to opset {self.opset}.", "Lower it, or drop it.")
+        return replace(self, opset=opset, lacks=self.lacks | {op for op, first in _SINCE.items() if first > opset})
 
 
 _NEVER = frozenset({"Unique", "Compress"})

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from trtprep.flags import FLAGS, Flag
+
+MODEL_HELP = "a frozen graph, SavedModel, TF1 checkpoint or Keras file"
 
 
 def add_command(commands: Any, name: str, summary: str, run: Callable[..., None], epilog: str | None = None) -> Any:
@@ -16,22 +20,15 @@ def add_command(commands: Any, name: str, summary: str, run: Callable[..., None]
     return parser
 
 
-def add_build_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the engine").add_argument
-    add("--workspace", metavar="MIB", help="the most scratch memory that a layer may use")
-    add("--timing-cache", metavar="FILE", help="read and update this cache, to build faster next time")
-    add("--dla", metavar="CORE", help="run on this DLA core, and on the GPU what it can't run")
-    add("--plugin", action="append", default=[], metavar="LIBRARY", help="load a TensorRT plugin library")
-    add(
-        "--compute-capability",
-        action="append",
-        default=[],
-        metavar="8.6",
-        help="for TensorRT-RTX: the GPUs to build for",
-    )
-    add("--triton", metavar="REPOSITORY", help="also write the model into this Triton model repository")
+def add_flags(parser: argparse.ArgumentParser, title: str, flags: Iterable[Flag]) -> None:
+    """A flag that is not given is None."""
+    group = parser.add_argument_group(title)
+    for flag in flags:
+        how: dict[str, Any] = {"action": "store_const", "const": not flag.is_on}
+        if flag.metavar:
+            how = {"action": "append" if flag.repeats else "store", "metavar": flag.metavar, "type": flag.type}
+        group.add_argument(flag.typed, dest=flag.name, help=flag.help, **how)
 
 
-def add_tolerances(add: Callable[..., object]) -> None:
-    add("--rtol", type=float, help="relative tolerance; default: 1e-4")
-    add("--atol", type=float, help="absolute tolerance; default: 1e-4 of a tensor's largest value")
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in FLAGS and value is not None}

@@ -7,13 +7,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Table
-
 from trtprep.cli.arguments import add_command
-from trtprep.cli.console import stdout_console, working
+from trtprep.cli.console import working
 from trtprep.deploy.bench import bench
-from trtprep.report.terminal import printable
+from trtprep.report.terminal import print_table, printable
 from trtprep.specs import format_shape
 
 _MODES = {"engine": "engine alone", "with_copies": "with copies"}
@@ -36,10 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
         return
     shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in result["shapes"].items())
     print(printable(f"{result['gpu']}, {result['runs']} runs of {shapes}"))
-    table = Table(
-        "", "p50 ms", "p90 ms", "p99 ms", "mean ms", "rows/s", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
-    )
+    rows = []
     for mode, title in _MODES.items():
         *times, rate = result[mode].values()
-        table.add_row(title, *(f"{each:.3f}" for each in times), f"{rate:,.0f}")
-    stdout_console().print(table)
+        rows.append((title, *(f"{each:.3f}" for each in times), f"{rate:,.0f}"))
+    print_table(("", "p50 ms", "p90 ms", "p99 ms", "mean ms", "rows/s"), rows)

@@ -6,9 +6,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from trtprep.cli.arguments import add_build_flags, add_command
-from trtprep.cli.console import stdout_console, working
+from trtprep.cli.arguments import add_command, add_flags
+from trtprep.cli.console import working
 from trtprep.deploy.rebuild import profiles_for, rebuild
+from trtprep.flags import ENGINE
 from trtprep.manifest import read_manifest
 from trtprep.report.terminal import print_report
 from trtprep.settings import cache_path, parse_settings
@@ -22,12 +23,12 @@ def add_parser(commands: Any) -> None:
     add("--batch", metavar="RANGE", help="another range for the open batch")
     add("--input", action="append", default=[], metavar="NAME=SHAPE", help="narrow an input's open sizes")
     add("--force", action="store_true", help="build even if nothing has changed")
-    add_build_flags(parser)
+    add_flags(parser, "the engine", ENGINE)
 
 
 def run(arguments: argparse.Namespace) -> None:
     folder, manifest = arguments.folder, read_manifest(arguments.folder)
-    given = arguments.workspace, arguments.dla, arguments.plugin, arguments.compute_capability
+    given = arguments.workspace, arguments.dla, arguments.plugin or (), arguments.compute_capability or ()
     settings, cache = parse_settings(*given, defaults=manifest.settings), cache_path(arguments.timing_cache)
     inputs = dict(entry for text in arguments.input for entry in parse_inputs(text))
     profiles = profiles_for(manifest, inputs, None if arguments.batch is None else parse_range(arguments.batch))
@@ -40,4 +41,4 @@ def run(arguments: argparse.Namespace) -> None:
     report.stages = report.stages[-1:]
     for tensor in report.inputs:
         tensor.profile = profiles.get(tensor.name)
-    print_report(report, str(folder), stdout_console())
+    print_report(report, str(folder))

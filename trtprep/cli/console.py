@@ -16,13 +16,6 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 # A log gets a line only for a step that takes longer than this.
 _SECONDS_BEFORE_A_LINE = 3
-_WIDTH_IN_A_LOG = 160
-
-
-def stdout_console() -> Console:
-    console = Console(highlight=False)
-    console.width = console.width if console.is_terminal else _WIDTH_IN_A_LOG
-    return console
 
 
 @contextlib.contextmanager

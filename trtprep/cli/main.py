@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 import textwrap
@@ -10,7 +11,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from trtprep.cli import bench, build, convert, verify
+from trtprep.cli import bench, build, convert, debug, inspect, verify
 from trtprep.errors import InputError, TrtprepError, first_line
 from trtprep.report.terminal import printable
 from trtprep.version import __version__
@@ -27,9 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="trtprep", description="Turn a TensorFlow model into a validated TensorRT engine.")
     parser.add_argument("--version", action="version", version=f"trtprep {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (convert, build, verify, bench):
+    for command in (inspect, convert, debug, build, verify, bench):
         command.add_parser(commands)
     verbose = False
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     # A job that is cancelled cleans up as one that is interrupted does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -8,10 +8,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trtprep.cli.arguments import add_command, add_tolerances
+from trtprep.cli.arguments import add_command, add_flags
 from trtprep.cli.console import working
 from trtprep.deploy.verify import refuse_failed, verify_engine, verify_outputs
 from trtprep.engine.cuda import NoGpu
+from trtprep.flags import TOLERANCES
 from trtprep.options import parse_tolerance
 from trtprep.report.terminal import printable
 
@@ -19,10 +20,11 @@ _ELSEWHERE = "Or run build.sh there, and check what it saves with --outputs FILE
 
 
 def add_parser(commands: Any) -> None:
-    add = add_command(commands, "verify", "check a bundle's engine against the source's answers", run).add_argument
+    parser = add_command(commands, "verify", "check a bundle's engine against the source's answers", run)
+    add = parser.add_argument
     add("folder", metavar="DIR", type=Path, help="the bundle")
     add("--outputs", metavar="FILE", type=Path, help="check the outputs.json that build.sh saved, with no GPU")
-    add_tolerances(add)
+    add_flags(parser, "tolerances", TOLERANCES)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -108,7 +108,7 @@ def _build_and_store(job: Job, bundle: Bundle, report: Report, progress: Callabl
     with bundle.borrowing({files.GOLDEN, files.CONSTANTS} & set(job.manifest.files)):
         check_engine(bundle.scratch, job.manifest, stage, progress)
     stage.settle(time.monotonic() - start)
-    report.files = [*dict.fromkeys([files.MANIFEST, *job.manifest.files, files.REPORT])]
-    bundle.path(files.REPORT).write_text(report.to_json())
+    bundle.write_report(report, dict.fromkeys([files.MANIFEST, *job.manifest.files]))
+    written = bundle.new_files()
     bundle.commit()
-    report.files = [files.MANIFEST, files.ENGINE, files.REPORT]
+    report.files = written

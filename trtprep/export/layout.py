@@ -67,6 +67,9 @@ class Layout:
         _, order = self._pending.get(tensor.name, (tensor, ()))
         return () if order == tuple(sorted(order)) else order
 
+    def stored(self, tensor: Tensor) -> tuple[Tensor, Order]:
+        return self._pending.get(tensor.name, (tensor, ()))
+
     def plain(self, tensor: Tensor) -> Tensor:
         if tensor.name not in self._pending:
             return tensor

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_graphsurgeon as gs
 
 from trtprep.errors import ConversionError
@@ -19,6 +20,7 @@ from trtprep.export.tf2onnx_ops import map_with_tf2onnx
 from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.kinds import AXIS_INPUT, REDUCTIONS, has_effect
 from trtprep.graph.model import Model
+from trtprep.graph.names import PLUGIN_DOMAIN
 from trtprep.options import Options
 
 _NOT_IN_TENSORRT = ("string", "resource", "variant", "uint64", "uint32")
@@ -28,13 +30,16 @@ _REAL_PARTS = "Take and return tf.math.real and tf.math.imag as two tensors."
 class Blocked(ConversionError):
     """The nodes of these names can't go into an engine."""
 
-    def __init__(self, blockers: list[Blocker]) -> None:
-        super().__init__(describe(blockers))
+    def __init__(self, blockers: list[Blocker], remedy: str = "", options: dict[str, Any] | None = None) -> None:
+        super().__init__(describe(blockers), remedy, options)
+        self.blockers = blockers
         self.nodes = {blocker.name for blocker in blockers}
 
 
-def map_graph(model: Model, build: OnnxBuilder, options: Options, source_ops: Mapping[str, str]) -> Any:
-    """`source_ops` has the op that each node had before it was lowered."""
+def map_graph(
+    model: Model, build: OnnxBuilder, options: Options, source_ops: Mapping[str, str]
+) -> tuple[Any, dict[Value, Tensor]]:
+    """Return the graph, and the tensor that each value became. `source_ops` has each node's op before lowering."""
     mapper = _Mapper(build, options)
     mapped = mapper.graph(model.graph)
     blocked = mapper.blockers
@@ -46,7 +51,7 @@ def map_graph(model: Model, build: OnnxBuilder, options: Options, source_ops: Ma
         blocked = {node: why for node, why in blocked.items() if not node.op.startswith("TensorList")}
     if blocked:
         raise Blocked([Blocker(node.name, source_ops.get(node.name, node.op), why) for node, why in blocked.items()])
-    return mapped
+    return mapped, mapper.tensors
 
 
 def _is_to_blame(node: Node) -> bool:
@@ -114,6 +119,8 @@ class _Mapper:
             return [inputs[0]]
         if node.op == "If":
             return self._if(node, inputs[0])
+        if node.op == "Plugin":
+            return self._plugin(node, inputs)
         if node.op == "Onnx":
             return self._onnx(node, list(inputs))
         if node.op in OWN_MAPPINGS and (output := OWN_MAPPINGS[node.op](node, inputs, self.build)) is not None:
@@ -126,6 +133,19 @@ class _Mapper:
             inputs.insert(position, gs.Variable.empty())
         self.build.name = node.name
         return self.build.node(node.attrs["op"], inputs, [value.shape for value in node.outputs], attrs)
+
+    def _plugin(self, node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if onnx.defs.has(name := node.attrs["plugin"]):
+            raise Unsupported(f"TensorRT would take the plugin {name} for ONNX's op", "Give the plugin another name.")
+        typed = [
+            tensor if value.dtype == param.dtype else self.build.cast(tensor, param.dtype)
+            for tensor, value, param in zip(inputs, node.inputs, node.attrs["reads"])
+        ]
+        outputs = self.build.node(name, typed, [value.shape for value in node.outputs], dict(node.attrs["fields"]))
+        self.build.nodes[-1].domain = PLUGIN_DOMAIN
+        for tensor, value in zip(outputs, node.outputs):
+            tensor.dtype = np.dtype(value.dtype)
+        return outputs
 
     def _if(self, node: Node, predicate: Tensor) -> list[Tensor]:
         if node.inputs[0].dtype != "bool":

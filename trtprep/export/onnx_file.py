@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 
 from trtprep.errors import ConversionError, first_line
 from trtprep.export.tensors import Constant, remove_dead_nodes, walk
+from trtprep.graph.names import PLUGIN_DOMAIN
 from trtprep.version import __version__
 
 MOST_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
@@ -25,6 +26,7 @@ def write_onnx(graph: Any, path: Path) -> None:
     model = gs.export_onnx(graph, do_type_check=False, ir_version=9 if graph.opset > 18 else 8)
     model.producer_name, model.producer_version = "trtprep", __version__
     _forget_inner_shapes(model.graph)
+    _declare_plugins(model, graph)
     for tensor in constants.values():
         if tensor.weights.is_small:
             model.graph.initializer.append(onnx.numpy_helper.from_array(tensor.weights.load(), tensor.name))
@@ -40,6 +42,16 @@ def _forget_inner_shapes(graph: Any) -> None:
     del graph.value_info[:]
     for inner in (attr.g for node in graph.node for attr in node.attribute if attr.HasField("g")):
         _forget_inner_shapes(inner)
+
+
+def _declare_plugins(model: Any, graph: Any) -> None:
+    """No reader can infer what a plugin returns."""
+    made = [tensor for node in graph.nodes if node.domain == PLUGIN_DOMAIN for tensor in node.outputs]
+    for tensor in (tensor for tensor in made if tensor not in graph.outputs):
+        kind = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+        model.graph.value_info.append(onnx.helper.make_tensor_value_info(tensor.name, kind, tensor.shape))
+    if made and PLUGIN_DOMAIN not in (each.domain for each in model.opset_import):
+        model.opset_import.add(domain=PLUGIN_DOMAIN, version=1)
 
 
 def _header(tensor: Constant) -> Any:

@@ -35,18 +35,25 @@ class Export:
         self.source_ops = {node.name: node.op for node in lowered.graph.walk() if node.op != "Const"}
         lower(Editor(lowered, options, stage), for_int8)
         build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs], COUNTER))
-        self.graph = map_graph(lowered, build, options, self.source_ops)
+        self.graph, tensors = map_graph(lowered, build, options, self.source_ops)
         self.dtypes = {name: value.dtype for name, value in (lowered.inputs | lowered.outputs).items()}
-        Layout(build, LAYOUT_RULES).settle(self.graph)
+        layout = Layout(build, LAYOUT_RULES)
+        layout.settle(self.graph)
+        self._claims = [(v.source, *layout.stored(t)) for v, t in tensors.items() if v.source and t is not None]
         remove_dead_nodes(self.graph)
         fuse_biases(self.graph, build)
-        raise_opset(self.graph, build)
+        raise_opset(self.graph, build, options.opset)
         _name_inputs(self.graph)
         _own_outputs(self.graph, build)
         for tensor, (name, value) in zip(self.graph.outputs, lowered.outputs.items()):
             tensor.name, tensor.dtype = name, np.dtype(value.dtype)
             tensor.shape = None if value.shape is None else list(value.shape)
-        self.inner_names = lowered.output_names[self.count :]
+        self.inner_names = dict(zip(inner, lowered.output_names[self.count :]))
+
+    def source_tensors(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+        """Map each source tensor that the file holds to its name there, and the transpose that it still needs."""
+        made = {tensor.name for node in self.graph.nodes for tensor in node.outputs}
+        return {source: (tensor.name, order) for source, tensor, order in self._claims if tensor.name in made}
 
     def write_with_inner(self, path: Path) -> None:
         write_onnx(self.graph, path)

@@ -102,6 +102,9 @@ class OnnxBuilder:
     def op(self, op: str, *inputs: Any, shape: Any = None, **attrs: Any) -> Tensor:
         return self.node(op, inputs, [shape], attrs)[0]
 
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return self.op("Cast", tensor, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape=tensor.shape)
+
     def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
         shape = tensor.shape and [tensor.shape[axis] for axis in order]
         return self.op("Transpose", tensor, perm=list(order), shape=shape)

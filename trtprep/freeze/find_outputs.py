@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from trtprep.errors import InputError
+from trtprep.errors import InputError, listing
 from trtprep.freeze.definitions import check_node, output_dtypes
 from trtprep.freeze.feeds import is_feed, is_scalar_feed
 from trtprep.freeze.nodes import (
@@ -35,6 +35,12 @@ def find_outputs(nodes: Nodes, cuts: Collection[Ref]) -> list[Ref]:
     consumers = consumers_of(nodes)
     starts = [ref.node for ref in cuts] + [node.name for node in ordered if is_feed(node)]
     starts = starts or [node.name for node in ordered if node.op == "PlaceholderWithDefault"]
+    if not starts:
+        firsts = [node.name for node in ordered if not node.inputs and consumers[node.name]]
+        raise InputError(
+            "the graph has no placeholder, so nothing says where its data comes in.",
+            f"Name the tensor to feed with --input NAME=SHAPE. The graph starts at {listing(firsts, 4)}.",
+        )
     computed = reachable([user for name in starts for user in consumers[name]], consumers.__getitem__)
     candidates = [node for node in ordered if node.name in computed and _is_result(node, nodes)]
     if any(is_optimizer_step(node.op) for node in ordered):

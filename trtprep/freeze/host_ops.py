@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Iterable
 
-from trtprep.errors import InputError, OpError, listing
-from trtprep.freeze.input_shapes import example_flag
+from trtprep.errors import InputError, OpError, Remedy, listing
+from trtprep.freeze.input_shapes import example_input
 from trtprep.freeze.lookup import shortest_name
 from trtprep.freeze.nodes import Nodes, Ref
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import CONVOLUTION, ops
 from trtprep.graph.model import Model
 from trtprep.graph.order import ancestors, operands, reachable
+from trtprep.specs import flag_text
 
 _NOT_NUMBERS = ("string", "variant", "resource")
 # These can't even be kept in a frozen graph, since what they need is not in the graph.
@@ -52,10 +52,10 @@ def refuse_host_ops(model: Model, nodes: Nodes, for_engine: bool) -> None:
             " and ".join(f"{op} (node '{node.name}')" for op, node in reversed(kinds.items()))
             + " can't run in an engine"
         )
-    raise OpError(f"{', and '.join(causes) or 'the model works on strings'}.", suggest_cut(model, blocked, nodes))
+    raise OpError(f"{', and '.join(causes) or 'the model works on strings'}.", *suggest_cut(model, blocked, nodes))
 
 
-def suggest_cut(model: Model, blocked: Iterable[Node], nodes: Nodes) -> str:
+def suggest_cut(model: Model, blocked: Iterable[Node], nodes: Nodes) -> Remedy:
     """Return the advice to cut the blocked nodes off, each on the side where less of the network is lost."""
     live = ancestors(model.graph.results)
     fed = reachable((value.node for value in model.graph.params), lambda node: _users(node, live))
@@ -76,12 +76,12 @@ def suggest_cut(model: Model, blocked: Iterable[Node], nodes: Nodes) -> str:
         if value.node not in back and (value.node not in front or value.dtype not in _NOT_NUMBERS)
     ]
     ends = [] if kept else _ends(back, front, fed)
-    flags = [example_flag(_typed_name(value, nodes), value.shape) for value in starts]
+    flags = {"input": [example_input(typed_name(value, nodes), value.shape) for value in starts], "output": []}
     if len(kept) < len(model.outputs):
-        flags += [f"--output {shlex.quote(name)}" for name in kept or [_typed_name(value, nodes) for value in ends]]
-    if not flags or not (kept or ends) or any(value.node in front for value in model.graph.results):
-        return "Rebuild the model without that part, or cut it off with --input and --output."
-    return f"Leave that part to the host, by converting with:  {' '.join(flags)}"
+        flags["output"] = kept or [typed_name(value, nodes) for value in ends]
+    if not any(flags.values()) or not (kept or ends) or any(value.node in front for value in model.graph.results):
+        return Remedy("Rebuild the model without that part, or cut it off with --input and --output.")
+    return Remedy(f"Leave that part to the host, by converting with:  {flag_text(flags)}", flags)
 
 
 def _outermost(node: Node) -> Node:
@@ -131,5 +131,5 @@ def _ends(back: Collection[Node], front: Collection[Node], fed: Collection[Node]
     return [value for value in found if value.node in fed and value.node not in front and value.op != "Input"]
 
 
-def _typed_name(value: Value, nodes: Nodes) -> str:
+def typed_name(value: Value, nodes: Nodes) -> str:
     return shortest_name(Ref.parse(str(value.source)), nodes)

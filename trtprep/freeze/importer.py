@@ -15,6 +15,7 @@ from trtprep.freeze.retired_ops import RETIRED_OPS
 from trtprep.freeze.source import Source
 from trtprep.freeze.tables import READS_TABLE, Table, is_numeric_table, read_from, read_table
 from trtprep.freeze.tensor_arrays import to_list_op
+from trtprep.freeze.tf_trt import ENGINE_OP, WITHOUT_SEGMENT
 from trtprep.freeze.variables import VARIABLES, Variables, is_write
 from trtprep.graph.ir import Graph, Node, Value
 from trtprep.tfbridge.builder import Builder
@@ -213,10 +214,12 @@ class Importer:
 
 def _check_supported(node: SourceNode) -> None:
     remedy = "Cut it off with --input or --output, or rebuild the model without it."
+    if node.op == ENGINE_OP:
+        raise OpError(f"node '{node.name}' ({ENGINE_OP}) {WITHOUT_SEGMENT[0]}.", WITHOUT_SEGMENT[1])
     if (definition := op_def(node.op)) is None:
         raise OpError(
             f"node '{node.name}' uses the op {node.op}, which TensorFlow does not define.",
-            f"It comes from a custom library, or from another TensorFlow version. {remedy}",
+            f"It comes from another TensorFlow version, or from a custom library, which --op-library loads. {remedy}",
         )
     if any("func" in attr.type for attr in definition.attr):
         raise OpError(f"node '{node.name}' ({node.op}) can't run in an engine.", remedy)

@@ -8,9 +8,9 @@ from trtprep.graph.kinds import ADD, is_random, ops
 from trtprep.graph.model import Model
 from trtprep.graph.order import reachable
 from trtprep.options import DEFAULT_BATCH
-from trtprep.specs import Dimensions, Range, format_shape, input_flag
+from trtprep.specs import Dimensions, Range, flag_text, format_shape
 
-_EXAMPLE_SIZE = 224
+EXAMPLE_SIZE = 224
 _SCALAR_ARITHMETIC = ADD | ops("Identity Cast Sub Mul Squeeze LogicalNot")
 
 
@@ -25,7 +25,7 @@ def combine(
         typed = typed[: len(declared)]
     if declared is None or (is_cut and len(declared) != len(typed)):
         declared = (None,) * len(typed)
-    remedy = f"Give a shape that fits it, such as {example_flag(name, declared)}"
+    remedy = f"Give a shape that fits it, such as {flag_text({'input': [example_input(name, declared)]})}"
     if len(declared) != len(typed):
         raise InputError(
             f"--input {name}: {format_shape(typed)} has {len(typed)} dimensions, "
@@ -75,11 +75,9 @@ def _is_noise(value: Value) -> bool:
     return is_random(value.op)
 
 
-def example_flag(name: str, shape: Shape) -> str:
+def example_input(name: str, shape: Shape) -> str:
     sizes = (None, None, None, 3) if shape is None else shape
-    return input_flag(
-        name, format_shape((size or (_EXAMPLE_SIZE if axis else None)) for axis, size in enumerate(sizes))
-    )
+    return f"{name}={format_shape((size or (EXAMPLE_SIZE if axis else None)) for axis, size in enumerate(sizes))}"
 
 
 def require_sizes(model: Model) -> None:
@@ -92,9 +90,10 @@ def require_sizes(model: Model) -> None:
             causes.append(f"input '{name}' has open dimensions besides the batch ({format_shape(value.shape or ())})")
         else:
             continue
-        flags.append(example_flag(name, value.shape))
+        flags.append(example_input(name, value.shape))
     if causes:
         raise InputError(
             f"{', and '.join(causes)}, and TensorRT needs to know their sizes.",
-            f"Add your sizes, or ranges such as 128..224..512:  {' '.join(flags)}",
+            f"Add your sizes, or ranges such as 128..224..512:  {flag_text({'input': flags})}",
+            {"input": flags},
         )

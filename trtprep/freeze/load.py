@@ -16,14 +16,21 @@ from trtprep.freeze.locate import Location
 from trtprep.freeze.meta_graph import from_meta_graph, from_saved_model
 from trtprep.freeze.protobufs import read_protobuf
 from trtprep.freeze.source import Source
+from trtprep.freeze.tf_trt import use_native_segments
 from trtprep.options import Options
+from trtprep.tfbridge.ops import load_op_library
 
 
 def load_source(model: Any, options: Options) -> Source:
+    if isinstance(model, Source):  # opened by an earlier try
+        return model
+    for path in options.op_libraries:
+        load_op_library(path)
     source = _from_file(model, options) if isinstance(model, Location) else _from_object(model, options)
     if source.format != "SavedModel" and (options.signature or options.tags):
         flag = "--signature" if options.signature else "--tags"
         raise InputError(f"{flag} is for a SavedModel, and this is a {source.format}.", f"Drop {flag}.")
+    source.notices += use_native_segments(source.graph_def)
     return source
 
 

@@ -25,8 +25,10 @@ def from_saved_model(saved_model: Any, prefix: Path, options: Options) -> Source
     meta_graph = _choose_meta_graph(saved_model.meta_graphs, options.tags)
     source = from_meta_graph(meta_graph, prefix, "SavedModel")
     if "train" in meta_graph.meta_info_def.tags:
-        source.notices.append("The graph is tagged 'train', so it may be in training mode.")
+        source.notices.append("The graph is tagged 'train', so its dropout and batch norm may be in training mode.")
+    source.tags = sorted(meta_graph.meta_info_def.tags)
     if key := _choose_signature(meta_graph, options):
+        source.signature = key
         signature = meta_graph.signature_def[key]
         if source.restore and source.restore.op.startswith(_RESTORE_ORIGINALS):
             # That op is ours, so let TensorFlow's other loader be the reference.
@@ -93,6 +95,7 @@ def _choose_meta_graph(meta_graphs: Any, tags: frozenset[str] | None) -> Any:
     raise InputError(
         f"the SavedModel has no graph tagged '{','.join(sorted(wanted))}'.",
         f"Choose one with --tags: {listing(','.join(sorted(found)) for found in by_tags)}.",
+        None if tags else {"tags": ",".join(sorted(serving[0].meta_info_def.tags))},
     )
 
 
@@ -106,7 +109,8 @@ def _choose_signature(meta_graph: Any, options: Options) -> str | None:
         names = {node.name for node in meta_graph.graph_def.node}
         if options.outputs and all(Ref.parse(name).node in names for name in options.outputs):
             return None
-        raise InputError(f"the SavedModel has {len(keys)} signatures, and none is 'serving_default'.", choices)
+        cause = f"the SavedModel has {len(keys)} signatures, and none is 'serving_default'."
+        raise InputError(cause, choices, {"signature": keys[0]})
     return options.signature or ("serving_default" if "serving_default" in keys else next(iter(keys), None))
 
 

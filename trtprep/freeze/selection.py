@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,21 @@ from trtprep.freeze.find_outputs import find_outputs
 from trtprep.freeze.lookup import find_tensor
 from trtprep.freeze.nodes import Nodes, Ref, SourceNode, missing, needed_by, past_identities, read_nodes
 from trtprep.freeze.source import Source
+from trtprep.graph.ir import Shape
 from trtprep.options import Options
 from trtprep.report.model import Stage
 from trtprep.specs import Dimensions, format_shape
 from trtprep.tfbridge.ops import read_weights
 
 USES_DEFAULT = "optional inputs bound to their defaults; --input keeps one"
+
+
+class Edge(NamedTuple):
+    """An input or output as the source has it, and the order of its axes in the engine if that differs."""
+
+    dtype: str
+    shape: Shape
+    order: tuple[int, ...] | None
 
 
 @dataclass
@@ -34,6 +43,7 @@ class Selection:
     bindings: dict[Ref, np.ndarray] = field(default_factory=dict)
     outputs: dict[str, Ref] = field(default_factory=dict)
     defaults: dict[str, np.ndarray] = field(default_factory=dict)  # of the inputs that are optional scalars
+    edges: dict[str, Edge] = field(default_factory=dict)
 
 
 def select(source: Source, options: Options, stage: Stage) -> Selection:
@@ -54,7 +64,7 @@ def select(source: Source, options: Options, stage: Stage) -> Selection:
 
     selection = Selection(nodes, roots, moved, outputs={name: moved.get(ref, ref) for name, ref in outputs.items()})
     for typed in options.outputs:
-        name, ref = find_tensor("--output", typed, source.layers | source.outputs, nodes, moved)
+        name, ref = _find("--output", typed, source.layers | source.outputs, selection, options)
         selection.outputs[name] = ref
     _take_named_inputs(selection, source, options, stage)
     _take_other_inputs(selection, source, keep_unused=not options.outputs, stage=stage)
@@ -65,12 +75,27 @@ def select(source: Source, options: Options, stage: Stage) -> Selection:
     return selection
 
 
+def _find(flag: str, typed: str, declared: dict[str, Ref], selection: Selection, options: Options) -> tuple[str, Ref]:
+    """A tensor goes by its name in the source, or else by the one that it is about to be given."""
+    before = [typed, *(old for old, new in options.renames.items() if new == typed)]
+    prefixed = [
+        f"{options.strip_prefix}{slash}{name}" for name in before for slash in ("/", "") if options.strip_prefix
+    ]
+    errors = []
+    for name in (*before, *prefixed):
+        try:
+            return find_tensor(flag, name, declared, selection.nodes, selection.moved)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def _take_named_inputs(selection: Selection, source: Source, options: Options, stage: Stage) -> None:
     declared = source.layers | source.inputs
     taken: dict[Ref, str] = {}
 
     def find(flag: str, typed: str) -> tuple[str, Ref]:
-        name, ref = find_tensor(flag, typed, declared, selection.nodes, selection.moved)
+        name, ref = _find(flag, typed, declared, selection, options)
         if ref in taken:
             raise InputError(f"{flag} '{typed}' names the same tensor as {taken[ref]}.", "Give it once.")
         taken[ref] = f"{flag} '{typed}'"

@@ -33,4 +33,6 @@ class Source:
     variable: Callable[[str], Weights | None] = lambda name: None  # a variable node's saved value
     restore: Restore | None = None
     call: Callable[[Arrays], Arrays] | None = None  # runs the Python object that the graph was traced from
+    tags: list[str] = field(default_factory=list)
+    signature: str | None = None
     notices: list[str] = field(default_factory=list)

@@ -51,6 +51,10 @@ AXIS_INPUT = {
     "ConcatV2": -1,
 }
 
+# These return their first input.
+DEBUG_TAPS = ops(
+    "Print CheckNumerics CheckNumericsV2 DebugIdentity DebugIdentityV2 DebugIdentityV3 DebugGradientIdentity"
+)
 DEBUG_EFFECTS = ops(
     """Assert PrintV2 ScalarSummary HistogramSummary ImageSummary AudioSummary AudioSummaryV2 TensorSummary
     TensorSummaryV2 MergeSummary WriteSummary WriteScalarSummary WriteHistogramSummary WriteImageSummary

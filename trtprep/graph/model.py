@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trtprep.graph.ir import Graph, Value
+from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.names import Namer
 from trtprep.graph.weights import Weights
 from trtprep.specs import Dimensions, Range
@@ -33,6 +33,9 @@ class Model:
         name = Namer([*self.inputs, *self.outputs]).claim(re.sub(r"\W", "_", name))
         self.constants[name], self.ranges[name] = weights, tuple(map(Range.of, weights.shape))
         return self.graph.add_param(name, weights.dtype, weights.shape)
+
+    def plugins(self) -> list[Node]:
+        return [node for node in self.graph.members if node.op == "Plugin"]
 
     def is_half(self) -> bool:
         """Does the model itself compute in 16 bits?"""

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 # ONNX nodes are named after their TensorFlow node, with this before a number. TensorFlow's names can't hold it.
 COUNTER = "#"
+# TensorRT finds a plugin by the node's op alone, but ONNX wants a domain for an op that it does not define.
+PLUGIN_DOMAIN = "trt.plugins"
 
 
 def source_name(onnx_name: str) -> str:

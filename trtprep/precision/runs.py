@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper
 
 from trtprep.errors import ConversionError, first_line
+from trtprep.validate.runners import run_session
 
 Feeds = Sequence[Mapping[str, np.ndarray]]
 
@@ -43,18 +43,14 @@ def typed_feeds(model: Any, samples: Feeds) -> list[dict[str, np.ndarray]]:
 
 
 def run(model: Any, samples: Feeds) -> dict[str, list[np.ndarray]]:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
+    names = [output.name for output in model.graph.output]
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        results = [session.run(None, feeds) for feeds in typed_feeds(model, samples)]
+        return dict(zip(names, run_session(model.SerializeToString(), samples, names)))
     except Exception as error:  # its exceptions share no base class
         raise ConversionError(
             f"the model does not run on the samples that its precision is measured on: {first_line(error)}.",
             "Give real inputs with --data, or use --precision fp32.",
         ) from None
-    return {output.name: list(arrays) for output, arrays in zip(model.graph.output, zip(*results))}
 
 
 def rounding_every_result(model: Any) -> Any:

@@ -75,6 +75,21 @@ class Tensor:
     stored: bool = False  # fed from constants.npz
     next: str | None = None  # for state: the output to feed it from on the next call
 
+    @classmethod
+    def of(cls, name: str, dtype: str, shape: tuple[int | None, ...] | None) -> Tensor:
+        return cls(name, dtype, None if shape is None else [-1 if size is None else size for size in shape])
+
+
+@dataclass
+class Group:
+    """Nodes that are drawn as one box: a name scope, or a run of neighbouring scopes."""
+
+    label: str
+    before: dict[str, int]  # how many nodes of each op the source has there
+    after: dict[str, int] | None  # and the rewritten graph, once there is one
+    reads_before: list[int]  # the positions of the groups whose results it reads
+    reads_after: list[int]
+
 
 @dataclass
 class Report:
@@ -85,6 +100,8 @@ class Report:
     outputs: list[Tensor] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     error: dict[str, str] | None = None
+    command: str | None = None  # repeats the run
+    graph: list[Group] = field(default_factory=list)
 
     @property
     def status(self) -> Status:
@@ -115,6 +132,8 @@ def read_report(path: Path, model: str) -> Report:
             )
             for each in content["stages"]
         ]
-        return Report(content["model"], stages, content["source_format"])
+        report = Report(content["model"], stages, content["source_format"], error=content["error"])
+        report.command, report.graph = content.get("command"), [Group(**each) for each in content.get("graph", ())]
+        return report
     except (OSError, ValueError, KeyError, TypeError):
         return Report(model, [Stage("build")])

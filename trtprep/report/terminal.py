@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -13,6 +13,7 @@ from trtprep.errors import listing
 from trtprep.report.model import Report, Stage, Tensor
 from trtprep.specs import Range, format_shape
 
+_WIDTH_IN_A_LOG = 160
 _COLOURS = {"passed": "green", "failed": "red", "unverified": "yellow", "skipped": "dim"}
 
 
@@ -21,39 +22,65 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
 
 
-def print_report(report: Report, folder: str, console: Console) -> None:
-    table = Table("stage", "status", "time", "result", "check", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for stage in report.stages:
-        time = f"{stage.seconds:.1f} s" if stage.status != "skipped" else ""
-        cells = [Text(printable(text)) for text in (time, stage.summary, _verdict(stage))]
-        table.add_row(stage.name, Text(stage.status, _COLOURS[stage.status]), *cells)
+def status_text(status: str) -> Text:
+    return Text(status, _COLOURS[status])
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else _WIDTH_IN_A_LOG
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in titles:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), end="\n\n", file=console.file)
-    for line in _lines(report, folder):
-        console.print(Text(printable(line)), soft_wrap=True)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-def _verdict(stage: Stage) -> str:
+def print_lines(lines: Iterable[str]) -> None:
+    print(printable("\n".join(lines)), flush=True)
+
+
+def print_report(report: Report, folder: str) -> None:
+    rows = [
+        (
+            each.name,
+            status_text(each.status),
+            f"{each.seconds:.1f} s" * (each.status != "skipped"),
+            each.summary,
+            verdict(each),
+        )
+        for each in report.stages
+    ]
+    print_table(("stage", "status", "time", "result", "check"), rows)
+    print_lines(["", *_lines(report, folder)])
+
+
+def describe_tensor(tensor: Tensor) -> str:
+    stored = ", stored in constants.npz" if tensor.stored else ""
+    stored += f" for the first call, and then fed from '{tensor.next}'" if tensor.next else ""
+    return f"{tensor.name}: {tensor.dtype} {_shape(tensor)}{stored}"
+
+
+def verdict(stage: Stage) -> str:
     if stage.status in ("failed", "skipped"):
         return ""
     if stage.status == "unverified":
         return next(check.detail for check in reversed(stage.checks) if check.status == "unverified")
     outputs = [check for check in stage.checks if check.kind in ("output", "expected")]
     inner = [check.status == "passed" for check in stage.checks if check.kind == "inner"]
-    verdict = f"max error {max(check.max_error or 0 for check in outputs):.2g}"
+    text = f"max error {max(check.max_error or 0 for check in outputs):.2g}"
     if inner:
         count = len(inner) if all(inner) else f"{sum(inner)} of {len(inner)}"
-        verdict += f", {count} inner tensor{'s' * (len(inner) > 1)}"
-    return verdict
+        text += f", {count} inner tensor{'s' * (len(inner) > 1)}"
+    return text
 
 
 def _lines(report: Report, folder: str) -> Iterator[str]:
     for role, tensors in (("input", report.inputs), ("output", report.outputs)):
-        for tensor in tensors:
-            stored = ", stored in constants.npz" if tensor.stored else ""
-            stored += f" for the first call, and then fed from '{tensor.next}'" if tensor.next else ""
-            yield f"{role:<7} {tensor.name}: {tensor.dtype} {_shape(tensor)}{stored}"
+        yield from (f"{role:<7} {describe_tensor(tensor)}" for tensor in tensors)
     for stage in report.stages:
         for change in stage.changes:
             if change.changes_meaning:

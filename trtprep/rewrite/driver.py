@@ -78,6 +78,9 @@ def apply(step: Rewrite, editor: Editor) -> bool:
         count = len(node.graph.members)
         try:
             replacement = step.function(node, editor)
+            values = [replacement] if isinstance(replacement, Value) else replacement or []
+            if not all(isinstance(value, Value) for value in values):
+                raise TypeError("it must return None, a value or a list of values")
         except Exception as error:
             if isinstance(error, TrtprepError) and not isinstance(error, ShapeError):
                 raise
@@ -89,7 +92,7 @@ def apply(step: Rewrite, editor: Editor) -> bool:
             _discard_added(node, count)
             continue
         changed = True
-        for old, new in zip(node.outputs, [replacement] if isinstance(replacement, Value) else replacement):
+        for old, new in zip(node.outputs, values):
             old.replace_with(new)
         editor.stage.record(step.name, editor.summary, [node.name], editor.changes_meaning)
         if replacement is not node.outputs:

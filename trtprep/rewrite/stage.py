@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from trtprep.errors import InputError, listing, suggestion
 from trtprep.graph.order import tidy
+from trtprep.options import Options, function_name
 from trtprep.rewrite import switches
 from trtprep.rewrite.addn import unbatch_addn_constants
 from trtprep.rewrite.batch_norm import fold_batch_norm
@@ -67,13 +68,15 @@ GROUPS: list[list[Rewrite]] = [
 _MOST_ROUNDS = 20
 
 
-def rewrite_names() -> list[str]:
-    return [switches.NAME, *dict.fromkeys(step.name for group in GROUPS for step in group)]
+def _groups(options: Options) -> list[list[Rewrite]]:
+    """A user's rewrites see a simplified graph, and come before its loops are batched."""
+    own = [Rewrite(function_name(each), "changed by a rewrite of your own", None, each) for each in options.rewrites]
+    return [[new for step in group for new in (*own * (step is expand_colour_ops), step)] for group in GROUPS]
 
 
-def check_skips(skip: frozenset[str]) -> None:
-    names = rewrite_names()
-    for name in sorted(skip - set(names)):
+def check_skips(options: Options) -> None:
+    names = [switches.NAME, *dict.fromkeys(step.name for group in _groups(options) for step in group)]
+    for name in sorted(options.skip - set(names)):
         remedy = suggestion(name, names) or f"The rewrites are {listing(names, len(names))}."
         raise InputError(f"--skip: there is no rewrite '{name}'.", remedy)
 
@@ -82,7 +85,7 @@ def rewrite_steps(editor: Editor) -> Iterator[Rewrite]:
     """Rewrite the editor's model, yielding each rewrite just after it has changed something."""
     model = editor.model
     scalars = [value for value in model.graph.params if value.uses and not value.rank]
-    for group in GROUPS:
+    for group in _groups(editor.options):
         if drop_updates in group:  # afterwards, a seed that moves on would look constant
             refuse_randomness(model)
         for _ in range(_MOST_ROUNDS):

@@ -30,7 +30,7 @@ class Builder:
     def node(self, op: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> Node:
         """Add a node. Python ints among the inputs become int32, and floats take the first float input's type."""
         floats = next((item.dtype for item in inputs if isinstance(item, Value) and item.is_float), "float32")
-        values = [item if isinstance(item, Value) else self._literal(item, floats) for item in inputs]
+        values = [item if isinstance(item, Value) else self.literal(item, floats) for item in inputs]
         given = {key: tuple(value) if isinstance(value, list) else value for key, value in attrs.items()}
         node = self.graph.add(op, self.name, values, given if op == "Onnx" else read_attrs(op, {}) | given)
         infer_node(node)
@@ -57,7 +57,7 @@ class Builder:
         """Return shape(value)[start:stop]."""
         return self.op("StridedSlice", self.op("Shape", value), [start], [stop or 0], [1], end_mask=int(stop is None))
 
-    def _literal(self, item: Any, floats: str) -> Value:
+    def literal(self, item: Any, floats: str = "float32") -> Value:
         if isinstance(item, Weights | np.ndarray | np.generic):
             return self.constant(item)
         array = np.asarray(item)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2, graph_pb2
+from tensorflow.core.protobuf import saved_model_pb2
 
 from trtprep.errors import ConversionError
 from trtprep.graph.ir import Graph, Node, Value
@@ -20,6 +21,7 @@ from trtprep.graph.weights import Weights
 from trtprep.tfbridge.kernels import session
 from trtprep.tfbridge.ops import all_attrs, make_node_def, output_arguments
 
+SIGNATURE = "serving_default"
 _PROTOBUF_LIMIT = 2**31 - 1
 
 
@@ -30,14 +32,34 @@ def node_name(name: str) -> str:
 
 def write_graph_def(model: Model, path: Path) -> None:
     """Write a frozen graph, with only one weight in memory at a time."""
-    if sum(node.attrs["value"].nbytes for node in model.graph.members if _is_constant(node)) > _PROTOBUF_LIMIT:
-        raise ConversionError("the weights exceed the 2 GB that a frozen graph can hold.", "Use --until export.")
+    _refuse_too_large(model, "Use --until export.")
     writer = _ModelWriter(model, feed_weights=False)
     with path.open("wb") as file:
         # A repeated field may be written piece by piece.
         for node_def in writer.node_defs():
             file.write(graph_pb2.GraphDef(node=[node_def]).SerializeToString(deterministic=True))
         file.write(writer.graph_def([]).SerializeToString(deterministic=True))
+
+
+def write_saved_model(model: Model, path: Path) -> None:
+    """Write a saved_model.pb. The weights are constants in it, so it needs no other file."""
+    _refuse_too_large(model, "Drop --write-saved-model.")
+    writer, saved = _ModelWriter(model, feed_weights=False), saved_model_pb2.SavedModel(saved_model_schema_version=1)
+    meta_graph = saved.meta_graphs.add(meta_info_def={"tags": ["serve"], "tensorflow_version": tf.__version__})
+    meta_graph.graph_def.node.extend(writer.node_defs())
+    meta_graph.graph_def.MergeFrom(writer.graph_def([]))
+    signature = meta_graph.signature_def[SIGNATURE]
+    signature.method_name = tf.saved_model.PREDICT_METHOD_NAME
+    for infos, values in ((signature.inputs, model.inputs), (signature.outputs, model.outputs)):
+        for name, value in values.items():
+            infos[name].name, infos[name].dtype = writer.refs[value], tf.as_dtype(value.dtype).as_datatype_enum
+            infos[name].tensor_shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+    path.write_bytes(saved.SerializeToString(deterministic=True))
+
+
+def _refuse_too_large(model: Model, remedy: str) -> None:
+    if sum(node.attrs["value"].nbytes for node in model.graph.members if _is_constant(node)) > _PROTOBUF_LIMIT:
+        raise ConversionError("the weights exceed the 2 GB that a frozen graph can hold.", remedy)
 
 
 def run_model(
@@ -81,6 +103,10 @@ class _Writer:
             node_def = _constant_def(name, node.attrs["value"])
         elif node.op == "Update":
             node_def = make_node_def("NoOp", name, {})
+        elif node.op == "Plugin":
+            stand_in, arguments = node.attrs["stand_in"], dict(zip(node.attrs["reads"], node.inputs))
+            attrs = {"f": self._function(stand_in, []), "Tout": [value.dtype for value in node.outputs]}
+            node_def = self.op_def("StatefulPartitionedCall", name, [arguments[p] for p in stand_in.params], attrs)
         elif node.regions:
             node_def = self._control_flow(node, name)
         else:

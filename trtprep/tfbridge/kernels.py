@@ -47,17 +47,22 @@ def evaluate(op: str, attrs: Mapping[str, Any], arrays: Sequence[np.ndarray]) ->
     """Return the outputs of one op."""
     with on_cpu():
         tensors = [tf.constant(array, tf.string if array.dtype == object else None) for array in arrays]
-        full = all_attrs(op, attrs, [tensor.dtype.name for tensor in tensors])
-        flat: list[Any] = []
-        for attr in op_def(op).attr:
-            if attr.name in full:
-                flat += [attr.name, _eager_attr(attr.type, full[attr.name])]
-        count = len(output_arguments(make_node_def(op, "op", full)))
-        try:
-            results = execute.execute(op.encode(), count, tensors, tuple(flat), context.context())
-        except tf.errors.OpError as error:
-            raise RunError(error) from None
+        results = run_op(op, attrs, tensors)
         return [np.asarray(result.numpy(), object if result.dtype == tf.string else None) for result in results]
+
+
+def run_op(op: str, attrs: Mapping[str, Any], tensors: Sequence[Any]) -> list[Any]:
+    """The same on eager tensors, which may also be lists. Call it inside `on_cpu`."""
+    full = all_attrs(op, attrs, [tensor.dtype.name for tensor in tensors])
+    flat: list[Any] = []
+    for attr in op_def(op).attr:
+        if attr.name in full:
+            flat += [attr.name, _eager_attr(attr.type, full[attr.name])]
+    count = len(output_arguments(make_node_def(op, "op", full)))
+    try:
+        return list(execute.execute(op.encode(), count, tensors, tuple(flat), context.context()) or ())
+    except tf.errors.OpError as error:
+        raise RunError(error) from None
 
 
 def _eager_attr(kind: str, value: Any) -> Any:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2, node_def_pb2
 from tensorflow.python.framework import op_def_registry
 
+from trtprep.errors import InputError, first_line
 from trtprep.graph.ir import Shape
 from trtprep.graph.kinds import is_random
 from trtprep.graph.weights import Weights
@@ -33,6 +35,18 @@ def is_pure(op: str) -> bool:
     definition = op_def(op)
     special = op in ("If", "While", "Placeholder") or is_random(op)
     return definition is not None and not definition.is_stateful and not special
+
+
+def load_op_library(path: Path) -> None:
+    try:
+        tf.load_op_library(str(path))
+    except tf.errors.OpError as error:
+        raise InputError(
+            f"--op-library: TensorFlow can't load it: {first_line(error)}.",
+            f"Build it against TensorFlow {tf.__version__}.",
+        ) from None
+    op_def.cache_clear()
+    is_pure.cache_clear()
 
 
 @functools.cache

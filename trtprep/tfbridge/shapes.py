@@ -56,6 +56,11 @@ def infer_node(node: Node) -> None:
         for region in node.regions.values():
             infer_graph(region)
         node.set_types(node.attrs["types"])
+    elif node.op == "Plugin":
+        for param, value in zip(node.attrs["reads"], node.inputs):
+            param.shape = value.shape
+        infer_graph(node.attrs["stand_in"])
+        node.set_types([(value.dtype, value.shape) for value in node.attrs["stand_in"].results])
     elif node.op == "Identity":
         node.set_types([(node.inputs[0].dtype, node.inputs[0].shape)])
         node.output.is_empty_list = node.inputs[0].is_empty_list

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -24,8 +24,9 @@ Series = list[np.ndarray]  # one tensor, on each sample
 
 
 class Checker:
-    def __init__(self, oracle: Oracle, tolerance: Tolerance) -> None:
-        self.oracle, self.tolerance = oracle, tolerance
+    def __init__(self, oracle: Oracle, tolerance: Tolerance, readable: Collection[Value] | None = None) -> None:
+        """`readable` has the inner tensors that the runner can return, if it can't return all."""
+        self.oracle, self.tolerance, self.readable = oracle, tolerance, readable
 
     def check(self, model: Model, run: Runner, replaced: Sequence[Value], with_expected: bool) -> list[Check]:
         """Return the checks of inner tensors, in running order, and then those of the outputs.
@@ -39,6 +40,10 @@ class Checker:
             return list(unverified.values())
         hidden = hidden_tensors(model) if oracle.answers else {}
         inner = list(dict.fromkeys([*replaced, *hidden.values()])) if oracle.answers else []
+        if lost := [value for value in inner if self.readable is not None and value not in self.readable]:
+            checks += [Check(value.name, "inner", "unverified", "it can't be read in this file") for value in lost]
+            inner = [value for value in inner if value not in lost]
+            hidden = {name: value for name, value in hidden.items() if value not in lost}
         sources = [str(value.source) for value in inner]
         try:
             wanted = oracle.inner(sources)

@@ -33,7 +33,7 @@ def read_samples(path: Path, model: Model, bound: list[str]) -> list[Sample]:
             raise InputError(f"--data: '{key}' is not an {role} of the model.", remedy)
     if lacking := [name for name in model.inputs if name not in feeds]:
         raise InputError(f"--data has no feed for {listing(lacking)}.", _HOW_TO_SAVE)
-    feeds = {name: _as_dtype(name, array, model.inputs[name].dtype) for name, array in feeds.items()}
+    feeds = {name: as_dtype(name, array, model.inputs[name].dtype) for name, array in feeds.items()}
     samples = _in_batches(Sample(feeds, expected), model)
     for sample in samples:
         for name, array in sample.feeds.items():
@@ -51,9 +51,11 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"--data: can't read '{path}' ({first_line(error)}).", _HOW_TO_SAVE) from None
 
 
-def _as_dtype(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
+def as_dtype(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
     if dtype == "string":
         return array.astype(object)
+    if array.dtype == dtype:
+        return array
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)

@@ -53,18 +53,23 @@ class Oracle:
         """Return the oracle for these samples with every float moved in its last bits."""
         random = np.random.default_rng(0)
 
-        def nudge(array: np.ndarray) -> np.ndarray:
-            if array.dtype.kind != "f":
+        assert self.reference
+        edges = self.reference.selection.edges
+
+        def nudge(name: str, array: np.ndarray) -> np.ndarray:
+            if array.dtype.kind != "f" or "int" in edges[name].dtype:
                 return array
             return np.asarray(array + np.spacing(array) * random.choice([-16, 16], array.shape), array.dtype)
 
-        samples = [Sample({name: nudge(array) for name, array in each.feeds.items()}, {}) for each in self.samples]
+        samples = [
+            Sample({name: nudge(name, array) for name, array in each.feeds.items()}, {}) for each in self.samples
+        ]
         return Oracle(self.reference, samples).ask()
 
     def later_answers(self, calls: int) -> list[Arrays]:
         """Return the outputs when the model has been given each sample this many times in a row."""
         assert self.reference
-        with self.reference.tensors(self.reference.selection.outputs, calls=calls) as run:
+        with self.reference.tensors(None, calls=calls) as run:
             return [run(sample.feeds) for sample in self.samples]
 
     def output(self, name: str) -> list[np.ndarray]:

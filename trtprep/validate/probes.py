@@ -27,6 +27,11 @@ def hidden_tensors(model: Model) -> dict[str, Value]:
     return found
 
 
+def plugin_inputs(model: Model) -> list[Value]:
+    """A check feeds in what a plugin returns, so an error before the plugin shows only in what it reads."""
+    return [v for node in model.plugins() for v in node.inputs if v.source and v.op not in ("Const", "Input", "Plugin")]
+
+
 def replaced_tensors(model: Model) -> tuple[list[Value], int]:
     """Return the tensors that rewrites put in place of others, evenly thinned if they are large, and their number."""
     values = [

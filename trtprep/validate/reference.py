@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from tensorflow.core.framework import graph_pb2
 
 from trtprep.freeze.calls import Library
@@ -20,6 +21,7 @@ from trtprep.graph.edits import Edit, Silence
 from trtprep.graph.model import Model
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.ops import make_node_def
+from trtprep.validate.data import as_dtype
 from trtprep.validate.twin import edited, without_writes_to_constants
 
 Run = Callable[[Arrays], Arrays]
@@ -34,15 +36,13 @@ def _is_absent(node: SourceNode) -> bool:
 
 
 class Reference:
-    """`frozen` supplies only the inputs' types and shapes, and whether the model keeps state."""
+    """`frozen` only says whether the model keeps state. Feeds and outputs have the engine's names and layout."""
 
     def __init__(self, source: Source, selection: Selection, frozen: Model, edits: Sequence[Edit] = ()) -> None:
         self.source, self.selection, self.edits = source, selection, list(edits)
         self.graph_def = edited(source.graph_def, edits) if edits else source.graph_def
         self.keeps_state = any(node.op == "Update" and node.attrs["runs"] for node in frozen.graph.walk())
-        self.given = {
-            ref: (frozen.inputs[name].dtype, frozen.inputs[name].shape) for name, ref in selection.inputs.items()
-        }
+        self.given = {ref: selection.edges[name][:2] for name, ref in selection.inputs.items()}
         self.given |= {ref: (array.dtype.name, array.shape) for ref, array in selection.bindings.items()}
         self.notes: dict[str, None] = {}
 
@@ -60,22 +60,41 @@ class Reference:
     def outputs(self) -> contextlib.AbstractContextManager[Run]:
         source, selection = self.source, self.selection
         declared = {selection.moved.get(ref, ref): name for name, ref in source.outputs.items()}
-        is_whole = selection.inputs == source.inputs and set(selection.outputs.values()) <= set(declared)
+        is_whole = {*selection.inputs.values()} == {*source.inputs.values()} and {*selection.outputs.values()} <= {
+            *declared
+        }
         if source.call and is_whole and not (self.edits or self.keeps_state):
             return contextlib.nullcontext(lambda feeds: self._call(feeds, declared))
-        return self.tensors(selection.outputs, note=True)
+        return self.tensors(None, note=True)
 
     def _call(self, feeds: Arrays, declared: Mapping[Ref, str]) -> Arrays:
         assert self.source.call
+        given = self._as_source(feeds)
         try:
-            results = self.source.call(feeds)
+            results = self.source.call({name: given[ref] for name, ref in self.source.inputs.items()})
         except Exception as error:  # the model's own code may raise anything
             raise RunError(error) from None
-        return {name: results[declared[ref]] for name, ref in self.selection.outputs.items()}
+        return self._as_engine({name: results[declared[ref]] for name, ref in self.selection.outputs.items()})
+
+    def _as_source(self, feeds: Arrays) -> dict[Ref, np.ndarray]:
+        arrays = {}
+        for name, ref in self.selection.inputs.items():
+            (dtype, _, order), array = self.selection.edges[name], feeds[name]
+            array = array if dtype == "string" else as_dtype(name, array, dtype)
+            arrays[ref] = array.transpose(np.argsort(order)) if order else array
+        return arrays
+
+    def _as_engine(self, outputs: Arrays) -> Arrays:
+        orders = {name: self.selection.edges[name].order for name in outputs}
+        return {name: array.transpose(orders[name]) if orders[name] else array for name, array in outputs.items()}
 
     @contextlib.contextmanager
-    def tensors(self, fetches: Mapping[str, Ref], note: bool = False, calls: int = 1) -> Iterator[Run]:
-        """Yield a function from feeds to these tensors. It starts from the saved variables and makes `calls` calls."""
+    def tensors(self, inner: Mapping[str, Ref] | None, note: bool = False, calls: int = 1) -> Iterator[Run]:
+        """Yield a function from feeds to these tensors, or else to the outputs.
+
+        It starts from the saved variables, and makes `calls` calls.
+        """
+        fetches = self.selection.outputs if inner is None else inner
         whole = read_nodes(self.graph_def)
         nodes, renamed = self._part(whole, list(fetches.values()), note)
         repaired = without_writes_to_constants(nodes)
@@ -96,12 +115,13 @@ class Reference:
                     for op in setup:
                         opened.run(op, {name: each for name, each in given.items() if Ref.parse(name).node in needed})
                     is_restored = True
-                arrays = self.selection.bindings | {ref: feeds[name] for name, ref in self.selection.inputs.items()}
+                arrays = self.selection.bindings | self._as_source(feeds)
                 try:
                     feed = {str(fed[ref]): array for ref, array in arrays.items()}
-                    return [dict(opened.run(wanted, feed)) for _ in range(calls)][-1]
+                    results = [dict(opened.run(wanted, feed)) for _ in range(calls)][-1]
                 except Exception as error:
                     raise RunError(error) from None
+                return self._as_engine(results) if inner is None else results
 
             yield run
 

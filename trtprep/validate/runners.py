@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
-from trtprep.tfbridge.graph_def import run_model
-from trtprep.tfbridge.kernels import RunError
+from trtprep.graph.names import PLUGIN_DOMAIN, source_name
+from trtprep.tfbridge.graph_def import SIGNATURE, run_model
+from trtprep.tfbridge.kernels import RunError, on_cpu
 from trtprep.validate.samples import Sample
 
 Results = list[list[np.ndarray]]
-_DTYPES = {"tensor(int32)": "int32", "tensor(int64)": "int64", "tensor(float)": "float32"}
+_DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value]) -> Results:
@@ -26,22 +29,62 @@ def all_feeds(model: Model, samples: Sequence[Sample]) -> list[dict[str, np.ndar
     return [{name: (stored | sample.feeds)[name] for name in model.inputs} for sample in samples]
 
 
-def run_onnx(path: Path, model: Model, samples: Sequence[Sample], names: Sequence[str]) -> Results:
+def run_saved_model(folder: Path, model: Model, samples: Sequence[Sample]) -> Results:
+    with on_cpu():
+        try:
+            loaded = tf.saved_model.load(str(folder))
+            call = loaded.signatures[SIGNATURE]
+            results = [call(**tf.nest.map_structure(tf.constant, feeds)) for feeds in all_feeds(model, samples)]
+        except Exception as error:  # the loader's exceptions share no base class
+            raise RunError(error) from None
+        return [[np.asarray(result[name]) for result in results] for name in model.outputs]
+
+
+def run_onnx(
+    path: Path, model: Model, samples: Sequence[Sample], names: Sequence[str], has_inner: bool = False
+) -> Results:
+    """With `has_inner`, the names may be of any tensors in the file."""
+    feeds = all_feeds(model, samples)
+    if has_inner or model.plugins():
+        path = _opened_up(path, model, names, feeds)
+    try:
+        return run_session(path, feeds, names)
+    except Exception as error:  # its exceptions share no base class
+        failure = RunError(error)
+        failure.lacks_kernel = False  # a file that does not run is never excused
+        raise failure from None
+
+
+def run_session(model: Path | bytes, feeds: Sequence[Mapping[str, np.ndarray]], names: Sequence[str]) -> Results:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     # The file is under test, not what ONNX Runtime would make of it.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    try:
-        runner = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        # An input that TensorRT can't bind has a wider type in the file.
-        types = {each.name: _DTYPES.get(each.type) for each in runner.get_inputs()}
-        feeds = [
-            {name: np.asarray(each[name], dtype) for name, dtype in types.items()} for each in all_feeds(model, samples)
-        ]
-        return list(map(list, zip(*(runner.run(list(names), feed) for feed in feeds))))
-    except Exception as error:  # its exceptions share no base class
-        failure = RunError(error)
-        failure.lacks_kernel = False  # a file that does not run is never excused
-        raise failure from None
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    # An input that TensorRT can't bind has a wider type in the file.
+    types = {each.name: _DTYPES.get(each.type, each.type[len("tensor(") : -1]) for each in session.get_inputs()}
+    typed = ({name: np.asarray(each[name], dtype) for name, dtype in types.items()} for each in feeds)
+    return list(map(list, zip(*(session.run(list(names), each) for each in typed))))
+
+
+def _opened_up(path: Path, model: Model, names: Sequence[str], feeds: list[dict[str, np.ndarray]]) -> Path:
+    """Write a copy that also returns these tensors, and is fed what each plugin's stand-in computes."""
+    import onnx
+
+    proto = onnx.load(path, load_external_data=False)
+    graph, plugins = proto.graph, {node.name: node for node in model.plugins()}
+    fed: dict[str, Value] = {}
+    for node in [node for node in graph.node if node.domain == PLUGIN_DOMAIN]:
+        fed.update(zip(node.output, plugins[source_name(node.name)].outputs))
+        graph.node.remove(node)
+    typed: dict[str, Any] = {each.name: each for each in (*graph.value_info, *graph.output)}
+    graph.input.extend(typed[name] for name in fed)
+    for feed, arrays in zip(feeds, list(run_model(model, feeds, list(fed.values()))) if fed else ()):
+        feed.update(zip(fed, arrays))
+    returned = {each.name for each in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in returned)
+    copy = path.with_name("opened-up.onnx")
+    copy.write_bytes(proto.SerializeToString())
+    return copy

@@ -73,7 +73,12 @@ def _feeds(
                 f"a sample for '{name}' would be {format_shape(shape)}, past the {_MOST_ELEMENTS:,} elements allowed.",
                 "Use a smaller shape, or add --no-validate.",
             )
-        feeds[name] = _array(value, shape, turn, style, random).astype(value.dtype)
+        # An input that was given a wider type still holds values of the source's.
+        typed = next((user.output for user in value.users if user.attrs.get("bounds_input")), value)
+        array = _array(typed, shape, turn, style, random).astype(typed.dtype)
+        if typed is not value and not value.is_float:
+            array = array.astype("int64").clip(np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
+        feeds[name] = np.asarray(array, value.dtype)
     return feeds
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +26,21 @@ from trtprep.validate.checker import WHOLE_MODEL, Checker
 from trtprep.validate.compare import Tolerance
 from trtprep.validate.data import read_samples
 from trtprep.validate.oracle import Oracle
-from trtprep.validate.probes import replaced_tensors
+from trtprep.validate.probes import plugin_inputs, replaced_tensors
 from trtprep.validate.reference import Reference
-from trtprep.validate.runners import Results, run_graph, run_onnx
+from trtprep.validate.runners import Results, run_graph, run_onnx, run_saved_model
 from trtprep.validate.samples import Sample, candidate_samples
 
 _ROUNDING = "If an error of that size is only rounding for this model, say so with --rtol and --atol."
+
+
+def given_samples(source: Source, selection: Selection, frozen: Model, options: Options) -> list[Sample]:
+    bound = [
+        *(name for name, ref in source.inputs.items() if ref in selection.bindings),
+        *(Ref.parse(name).short for name in options.bindings),
+        *(ref.short for ref in selection.bindings),
+    ]
+    return read_samples(options.data, frozen, bound) if options.data else []
 
 
 class Validator:
@@ -39,13 +48,7 @@ class Validator:
         self.source, self.selection, self.options = source, selection, options
         self.frozen = frozen.copy()
         self.tolerance = Tolerance(options.rtol, options.atol, frozen.is_half())
-        declared = [name for name, ref in source.inputs.items() if ref in selection.bindings]
-        bound = [
-            *declared,
-            *(Ref.parse(name).short for name in options.bindings),
-            *(ref.short for ref in selection.bindings),
-        ]
-        given = read_samples(options.data, frozen, bound) if options.data else []
+        given = given_samples(source, selection, frozen, options)
         self._given_count = len(given)
         self.waived: list[Edit] = []
         try:
@@ -88,16 +91,31 @@ class Validator:
             is_ours = any(check.status == "failed" and check.kind != "expected" for check in checks)
             raise (self._blame(before) if is_ours else None) or error from None
 
-    def check_onnx(self, model: Model, path: Path, with_hidden: tuple[Path, list[str]] | None, stage: Stage) -> None:
-        """`with_hidden` is the same ONNX with further outputs: those of `hidden_tensors`, by these names."""
+    def check_edited(self, model: Model, stage: Stage) -> None:
+        checks = self._check_graph(model, self.oracle, replaced_tensors(model)[0], with_expected=True)
+        self._conclude(stage, checks, "the graph as the script edited it")
+
+    def check_saved_model(self, model: Model, folder: Path, stage: Stage) -> None:
+        checker = Checker(self.oracle, self.tolerance, readable=())
+        checks = checker.check(model, lambda samples, _: run_saved_model(folder, model, samples), [], False)
+        for check in checks:
+            check.name += " in the SavedModel"
+        self._conclude(stage, [check for check in checks if check.kind != "inner"], "the SavedModel")
+
+    def check_onnx(
+        self, model: Model, path: Path, wider: Path, names: Mapping[Value, str], stage: Stage, edit: str | None = None
+    ) -> None:
+        """`wider` is the same ONNX, or a copy with further outputs. It holds inner tensors by these names."""
 
         def run(samples: Sequence[Sample], inner: Sequence[Value]) -> Results:
             results = run_onnx(path, model, samples, model.output_names)
-            return results + (run_onnx(with_hidden[0], model, samples, with_hidden[1]) if with_hidden and inner else [])
+            wanted = [names[value] for value in inner]
+            return results + (run_onnx(wider, model, samples, wanted, has_inner=wider == path) if inner else [])
 
-        self._conclude(
-            stage, Checker(self.oracle, self.tolerance).check(model, run, [], with_expected=True), "the ONNX model"
-        )
+        checks = Checker(self.oracle, self.tolerance, names).check(model, run, plugin_inputs(model), True)
+        for check in checks if edit else ():
+            check.name += f" after {edit}" * (check.name != WHOLE_MODEL)
+        self._conclude(stage, checks, f"after the edit {edit}, the ONNX model" if edit else "the ONNX model")
 
     def trial(self, model: Model) -> tuple[list[Sample], dict[str, list[np.ndarray]] | None]:
         """Return the samples to judge a lower precision on, the user's if any, and the reference's outputs."""
@@ -154,7 +172,10 @@ class Validator:
         others = [check.name for check in failed if check is not first and check.kind == "output"]
         also = f" So do {listing(others)}." if others else ""
         name = first.name if first.name == WHOLE_MODEL else f"'{first.name}'"
-        raise ConversionError(f"{subject} gives other answers than the source: {name} {first.detail}.{also}", _ROUNDING)
+        raise ConversionError(
+            f"{subject} gives other answers than the source: {name} {first.detail}.{also}",
+            f"`trtprep debug` names the first tensor that differs. {_ROUNDING}",
+        )
 
     def _blame(self, before: Model) -> ConversionError | None:
         """Rewrite again, checking after each step, and return an error that names the first bad one."""

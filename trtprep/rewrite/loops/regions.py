@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.model import copy_graph
@@ -16,10 +16,15 @@ Step = Callable[[Builder, list[Value], list[Value], Value], tuple[list[Value], l
 
 def instantiate(region: Graph, arguments: Sequence[Value], build: Builder, wanted: Sequence[Value]) -> list[Value]:
     """Add the nodes that compute `wanted`, with the region's parameters replaced by `arguments`."""
-    copies = dict(zip(region.params, arguments))
+    return copy_between(region, dict(zip(region.params, arguments)), build, wanted)
+
+
+def copy_between(region: Graph, given: Mapping[Value, Value], build: Builder, wanted: Sequence[Value]) -> list[Value]:
+    """Add the region's nodes that compute `wanted`, with some of its values replaced as `given` says."""
+    copies = dict(given)
 
     def inside(values: Sequence[Value]) -> list[Node]:
-        return [value.node for value in values if value.node in region.members]
+        return [value.node for value in values if value.node in region.members and value not in given]
 
     for node in postorder(inside(wanted), lambda each: inside(operands(each))):
         twin = build.graph.add(

@@ -1,0 +1,77 @@
+"""`trtprep debug`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from trtprep import flags
+from trtprep.cli.arguments import MODEL_HELP, add_command, add_flags, given_options
+from trtprep.cli.console import working
+from trtprep.debug.diagnose import diagnose
+from trtprep.debug.model import Diagnosis, Fault, Values
+from trtprep.errors import ConversionError, listing
+from trtprep.report.terminal import print_lines, print_table, status_text
+from trtprep.specs import format_shape
+
+_EXITS = "Exit 0: nothing was found. 1: an op yields NaN or Inf, or a stage differs. 2: bad arguments."
+
+
+def add_parser(commands: Any) -> None:
+    summary = "find the first op that yields NaN or Inf, and the first tensor that a stage gets wrong"
+    parser = add_command(commands, "debug", summary, run, _EXITS)
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_flags(parser, "checks", flags.CHECKS)
+    add_flags(parser, "what to run", flags.WHAT)
+    add_flags(parser, "how it is converted", [*flags.INTERFACE, *flags.GRAPH])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with working(arguments.verbose) as progress:
+        result = diagnose(arguments.model, given_options(arguments), progress)
+    if arguments.json:
+        print(json.dumps(dataclasses.asdict(result), indent=1), flush=True)
+    else:
+        print_lines([*_lines(result), ""])
+        print_table(("run", "status", "check"), [(c.name, status_text(c.status), c.detail) for c in result.checks])
+    if result.faults:
+        remedy = "" if result.data else "Generated samples may lie outside what the model is for: try --data FILE.npz."
+        raise ConversionError(f"node '{result.faults[0].node}' yields {_kind(result.faults[0])}.", remedy)
+    if failed := [check for check in result.checks if check.status == "failed"]:
+        raise ConversionError(f"the check of '{failed[0].name}' failed.")
+
+
+def _kind(fault: Fault) -> str:
+    return "NaN" if fault.result.nans else "Inf"
+
+
+def _lines(result: Diagnosis) -> Iterator[str]:
+    origin = f"from {result.data}" if result.data else "generated"
+    if not result.faults:
+        yield f"No op yields NaN or Inf on {result.samples} sample{'s' * (result.samples > 1)} ({origin})."
+    for number, fault in enumerate(result.faults):
+        verb = {"Input": "is fed", "Const": "holds", "State": "holds"}.get(fault.op, "yields")
+        yield f"{'Later' if number else 'First'}, node '{fault.node}' ({fault.op}) {verb} {_kind(fault)}"
+        yield f"  on      sample {fault.sample} ({origin}), at {fault.position}"
+        yield from (f"  in      iteration {step.iteration} of the loop '{step.loop}'" for step in fault.steps)
+        yield from (f"  input   {_describe(each)}" for each in fault.inputs)
+        yield f"  result  {_describe(fault.result)}"
+        yield f"  reaches {listing(fault.reaches) or 'no output as NaN or Inf'}"
+    if found := result.mismatch:
+        where = f"'{found.tensor}' ({found.op}), which {found.detail}"
+        yield f"At {found.stage}, " + (
+            f"the first tensor that differs from the source is {where}."
+            if found.tensor
+            else f"no one tensor could be named: {found.detail or 'all that can be read agree with the source'}."
+        )
+
+
+def _describe(values: Values) -> str:
+    parts = [f"{values.name}: {values.dtype} {format_shape(values.shape)}"]
+    parts += [f"{values.min:.6g} to {values.max:.6g}"] if values.min is not None else []
+    counts = {"zero": values.zeros, "NaN": values.nans, "Inf": values.infinities}
+    parts += [f"{count:,} {word}" for word, count in counts.items() if count]
+    return ", ".join(parts + [f"{values.at_fault} at that place"] * (values.at_fault is not None))

@@ -1,0 +1,104 @@
+"""`trtprep inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trtprep import flags
+from trtprep.cli.arguments import MODEL_HELP, add_command, add_flags, given_options
+from trtprep.cli.console import working
+from trtprep.errors import InputError, listing
+from trtprep.inspection.dry_run import inspect_model
+from trtprep.inspection.model import Finding, Inspection
+from trtprep.inspection.stored import StoredBundle, inspect_bundle, is_bundle
+from trtprep.report.terminal import describe_tensor, print_lines, print_report
+from trtprep.targets import TARGETS
+
+_MARGIN, _WIDTH = 11, 120
+
+
+def add_parser(commands: Any) -> None:
+    parser = add_command(commands, "inspect", "show what a model holds, what blocks it, and how to convert it", run)
+    parser.add_argument("model", metavar="MODEL", help=f"{MODEL_HELP}, or a bundle")
+    add_flags(parser, "what to look at", flags.WHAT)
+    add_flags(parser, "how it would be converted", flags.GRAPH)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder, options = Path(arguments.model).expanduser(), given_options(arguments)
+    if is_bundle(folder):
+        if options:
+            raise InputError(
+                f"{flags.FLAGS[next(iter(options))].typed} is for a model, and this is a bundle.", "Drop it."
+            )
+        _show_bundle(inspect_bundle(folder), arguments)
+        return
+    with working(arguments.verbose) as progress:
+        result = inspect_model(arguments.model, options, progress)
+    if arguments.json:
+        print(json.dumps({"kind": "model", **dataclasses.asdict(result)}, indent=1))
+    else:
+        print_lines(_model_lines(result))
+
+
+def _entry(title: str, text: str) -> str:
+    wrap = textwrap.TextWrapper(_WIDTH - _MARGIN, break_long_words=False, break_on_hyphens=False).fill
+    body = textwrap.indent("\n".join(map(wrap, text.splitlines())), " " * _MARGIN)
+    return f"{title:<{_MARGIN}}{body.lstrip()}"
+
+
+def _model_lines(result: Inspection) -> Iterator[str]:
+    yield _entry("model", f"{result.model}: {result.source_format or 'not read'}")
+    for each in result.signatures:
+        is_used = (each.tags, each.key) == (result.tags, result.signature)
+        names = [", ".join(tensor.name for tensor in tensors) for tensors in (each.inputs, each.outputs)]
+        what = f"{each.key}({names[0]}) -> {names[1]}" if each.key else "none"
+        yield _entry("signature", f"{what}, tagged {','.join(each.tags)}{' (shown below)' * is_used}")
+    for role, tensors in (("input", result.inputs), ("output", result.outputs)):
+        yield from (_entry(role, describe_tensor(tensor)) for tensor in tensors)
+    yield _entry("size", f"{sum(result.ops.values()):,} nodes, {result.parameters:,} parameters")
+    yield _entry("ops", ", ".join(f"{op}\N{MULTIPLICATION SIGN}{count:,}" for op, count in result.ops.items()))
+    yield from _findings("loop", result.loops)
+    yield from _findings("leftover", result.leftovers)
+    yield f"\nFor {TARGETS[result.target].title}:"
+    yield from _findings("adapted", result.adapted)
+    for blocker in result.blockers:
+        nodes = f" ({listing(blocker.nodes, 3)})" if blocker.nodes else ""
+        yield _entry("BLOCKER", f"{blocker.what}{nodes}.\n{blocker.action}")
+    if not result.blockers:
+        yield _entry("blockers", "none found. Nothing was run or built: `convert` does that.")
+    yield from (_entry("note", notice) for notice in result.notices)
+    yield from (_entry("choice", choice) for choice in result.choices)
+    yield f"\n{result.command or 'No command converts this model until its last blocker is dealt with.'}"
+
+
+def _findings(title: str, findings: list[Finding]) -> Iterator[str]:
+    by_action: dict[tuple[str, str], list[str]] = {}
+    for each in findings:
+        by_action.setdefault((each.what, each.action), []).extend(each.nodes)
+    for (what, action), nodes in by_action.items():
+        yield _entry(title, f"{f'{what} ' * (what not in ('', title))}{listing(nodes, 2)}: {action}")
+    if not findings and title != "adapted":
+        yield _entry(f"{title}s", "none")
+
+
+def _show_bundle(stored: StoredBundle, arguments: argparse.Namespace) -> None:
+    manifest, report = stored.manifest, stored.report
+    if arguments.json:
+        content = {"manifest": manifest and json.loads(manifest.to_json()), "report": report.to_dict()}
+        print(json.dumps({"kind": "bundle", **content, "files": stored.files, "command": stored.command}, indent=1))
+        return
+    made = (
+        f"a bundle for {TARGETS[manifest.target].title}, in {manifest.precision}" if manifest else "a run that failed"
+    )
+    print_lines([f"{arguments.model}: {made}, from {report.model}", ""])
+    print_report(report, arguments.model)
+    lines = [f"file    {name}: {state}" for name, state in stored.files.items()]
+    lines += [f"error   {report.error['cause']}\n        {report.error['remedy']}"] if report.error else []
+    print_lines([*lines, *["", stored.command or ""] * bool(stored.command)])

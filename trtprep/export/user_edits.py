@@ -1,0 +1,40 @@
+"""Apply a user's edit to the finished ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from trtprep.errors import ConversionError, first_line
+from trtprep.options import function_name
+
+
+def edit_onnx(path: Path, edit: Callable[[Any], Any]) -> Any:
+    """Replace the file by the edited model, and return its graph."""
+    name = function_name(edit)
+    if path.with_name(f"{path.name}.data").exists():
+        raise ConversionError("`onnx_edits` takes models of up to 2 GB.", "Make the change as a rewrite.")
+    model = onnx.load(path)
+    before = _edges(model)
+    try:
+        model = edit(model) or model
+        onnx.checker.check_model(model, full_check=True)
+    except Exception as error:  # the user's code may raise anything
+        cause = f"the ONNX edit {name} failed: {type(error).__name__}: {first_line(error)}."
+        raise ConversionError(cause, "It must change the onnx.ModelProto in place, or return a valid one.") from error
+    if _edges(model) != before:
+        raise ConversionError(
+            f"the ONNX edit {name} changed the names, types or order of the inputs or outputs, or an input's shape.",
+            "Use the options `rename`, `nchw`, `input_dtype`, `input` and `output` for that, which the checks follow.",
+        )
+    onnx.save(model, path)
+    return model.graph
+
+
+def _edges(model: Any) -> list[Any]:
+    graph = model.graph
+    shapes = [[dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in graph.input]
+    return [shapes, [(each.name, each.type.tensor_type.elem_type) for each in (*graph.input, *graph.output)]]

@@ -1,0 +1,134 @@
+"""Give the model the names, layouts and types that the user asked for at its inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from trtprep.errors import InputError, listing, suggestion
+from trtprep.freeze.selection import Edge, Selection
+from trtprep.graph.ir import Value
+from trtprep.graph.model import Model
+from trtprep.graph.order import tidy
+from trtprep.options import Options
+from trtprep.report.model import Stage
+from trtprep.tfbridge.builder import Builder
+from trtprep.tfbridge.shapes import infer_graph
+
+
+def adapt_interface(model: Model, selection: Selection, options: Options, stage: Stage) -> None:
+    """Change the model, and note in `selection.edges` how its tensors now relate to the source's."""
+    stripped = _strip_prefix(model, options.strip_prefix, stage)
+    names = _new_names([*model.inputs, *model.outputs], options.renames, stripped, stage)
+    first = {_find("--nchw", typed, names) for typed in options.nchw}
+    inputs = {name: names[name] for name in model.inputs}
+    dtypes = {_find("--input-dtype", typed, inputs): dtype for typed, dtype in options.input_dtypes.items()}
+    tensors = model.inputs | model.outputs
+    for name, value in tensors.items():
+        order = _channels_first(name, value) if name in first else None
+        selection.edges[names[name]] = Edge(value.dtype, value.shape, order)
+        if order:
+            stage.record("channels_first", "channels put first, as --nchw asks", [names[name]])
+    for name, param in model.inputs.items():
+        param.node.name = names[name]
+        order = selection.edges[names[name]].order
+        _adapt_input(
+            param, dtypes.get(name, param.dtype), order, Builder(model.graph, f"{param.name}/as_source"), stage
+        )
+        if order:
+            model.ranges[name] = tuple(model.ranges[name][axis] for axis in order)
+    model.output_names = [names[name] for name in model.output_names]
+    model.graph.results = [
+        Builder(model.graph, f"{name}/nchw").op("Transpose", value, order) if order else value
+        for name, value in model.outputs.items()
+        for order in [selection.edges[name].order]
+    ]
+    model.ranges = {names[name]: sizes for name, sizes in model.ranges.items()}
+    selection.inputs = {names[name]: ref for name, ref in selection.inputs.items()}
+    selection.outputs = {names[name]: ref for name, ref in selection.outputs.items()}
+    if first or dtypes:
+        tidy(model.graph)
+        infer_graph(model.graph)
+
+
+def _adapt_input(param: Value, dtype: str, order: tuple[int, ...] | None, build: Builder, stage: Stage) -> None:
+    uses, source_dtype, value = list(param.uses), param.dtype, param
+    if order and param.shape:
+        param.shape = tuple(param.shape[axis] for axis in order)
+    if dtype != source_dtype:
+        if source_dtype in ("string", "bool") or "complex" in source_dtype:
+            raise InputError(f"--input-dtype: '{param.name}' is {source_dtype}, not a real number.", "Drop the flag.")
+        param.dtype = dtype
+        holds_whole_numbers = "int" in source_dtype and not np.can_cast(dtype, source_dtype)
+        # The mark lets a later cast back to float32 cancel this one.
+        is_exact = holds_whole_numbers and dtype == "float32"
+        value = build.op("Cast", value, DstT=source_dtype, is_exact=is_exact, bounds_input=holds_whole_numbers)
+        stage.record("input_dtype", f"taken as {dtype}, and cast to {source_dtype}", [param.name])
+        if holds_whole_numbers:
+            stage.notice(f"The source takes '{param.name}' as {source_dtype}, so feed only values of that type.")
+    if order:
+        value = build.op("Transpose", value, np.argsort(order).tolist())
+    for node, position in uses:
+        node.set_input(position, value)
+
+
+def _channels_first(name: str, value: Value) -> tuple[int, ...]:
+    if value.rank is None or value.rank < 3:
+        found = "an unknown number of" if value.rank is None else value.rank
+        raise InputError(
+            f"--nchw: '{name}' has {found} axes, and needs a batch, a position and channels.",
+            "Name an image, and give an input's shape with --input if the model lacks it.",
+        )
+    return (0, value.rank - 1, *range(1, value.rank - 1))
+
+
+def _strip_prefix(model: Model, prefix: str | None, stage: Stage) -> dict[str, str]:
+    """Rename the inner nodes. Return what each name in the model becomes."""
+    if not prefix:
+        return {}
+    nodes = list(model.graph.walk())
+    names = list(dict.fromkeys([*model.inputs, *model.outputs, *(node.name for node in nodes)]))
+    if any(name.startswith(f"{prefix}/") for name in names):
+        prefix += "/"
+    if not (changed := [name for name in names if name.startswith(prefix) and name != prefix]):
+        scopes = dict.fromkeys(name.partition("/")[0] + "/" for name in names if "/" in name)
+        remedy = f"The names start with {listing(scopes)}." if scopes else "Drop --strip-prefix."
+        raise InputError(f"--strip-prefix: no name starts with '{prefix}'.", remedy)
+    stripped = {name: name for name in names} | {name: name.removeprefix(prefix) for name in changed}
+    _refuse_collisions("--strip-prefix", stripped, "Use --rename for the inputs and outputs instead.")
+    for node in nodes:
+        node.name = stripped[node.name]
+    stage.record("strip_prefix", f"'{prefix}' taken off their names", changed)
+    return stripped
+
+
+def _new_names(
+    old: Iterable[str], renames: Mapping[str, str], stripped: Mapping[str, str], stage: Stage
+) -> dict[str, str]:
+    names = {name: stripped.get(name, name) for name in old}
+    asked = {_find("--rename", typed, names): new for typed, new in renames.items()}
+    if len(asked) < len(renames):
+        raise InputError("--rename names one tensor twice.", "Give it once.")
+    _refuse_collisions("--rename", names | asked, "Give each input and output a name of its own.")
+    for name, new in asked.items():
+        stage.record("rename", f"renamed to '{new}'", [name])
+    return names | asked
+
+
+def _refuse_collisions(flag: str, names: Mapping[str, str], remedy: str) -> None:
+    owners: dict[str, str] = {}
+    for old, new in names.items():
+        if owners.setdefault(new, old) != old:
+            raise InputError(f"{flag}: '{owners[new]}' and '{old}' would both be called '{new}'.", remedy)
+
+
+def _find(flag: str, typed: str, names: Mapping[str, str]) -> str:
+    """Return the source's name of the tensor that goes by this name, before or after renaming."""
+    known: Collection[str] = dict.fromkeys([*names, *names.values()])
+    by_name = {new: old for old, new in names.items()} | {old: old for old in names}
+    if (found := by_name.get(typed) or by_name.get(typed.removesuffix(":0"))) is None:
+        role = "input" if flag == "--input-dtype" else "input or output"
+        remedy = suggestion(typed, known) or f"Choose from {listing(names)}."
+        raise InputError(f"{flag}: the model has no {role} '{typed}'.", remedy)
+    return found
