@@ -4,6 +4,7 @@ import random
 import pytest
 
 from trtprep import InputError
+from trtprep.flags import as_arguments
 from trtprep.options import parse_options
 from trtprep.specs import Range, format_shape, parse_binding, parse_inputs, parse_shape
 
@@ -83,3 +84,21 @@ def test_any_text_gives_a_name_or_a_clean_refusal():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         parse_options(**options)
+
+
+def test_any_binding_gives_a_value_or_a_clean_refusal():
+    chance, pieces = random.Random(1), [*"=[],.-e 019x", "true", "nan", "null", '"', "{", "\u0663", "\0"]
+    for _ in range(5000):
+        text = "a=" + "".join(chance.choices(pieces, k=chance.randrange(7)))
+        with contextlib.suppress(InputError):
+            assert parse_binding(text)[0] == "a"
+
+
+def test_any_options_read_back_from_their_flags():
+    chance = random.Random(2)
+    for _ in range(300):
+        value = chance.choice([True, False, chance.randint(-9, 9), chance.uniform(-1e9, 1e9), [[1, 2], [3, -4]]])
+        shape = [chance.choice([None, 3, "2..5"]) for _ in range(chance.randrange(4))]
+        given = {"set": {"a/b:1": value}, "input": {"x": shape}}
+        _, typed_input, _, typed_set = as_arguments(given)
+        assert parse_options(input=typed_input, set=typed_set) == parse_options(**given)

@@ -1,5 +1,5 @@
 import sys
 
-from trtprep.cli.main import main
+from trtprep.cli.main import command
 
-sys.exit(main())
+sys.exit(command())

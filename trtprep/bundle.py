@@ -46,6 +46,7 @@ _FILES = (
     ENGINE,
 )
 _OF_A_BUILD = (MANIFEST, REPORT, PAGE, FAILED_REPORT, FAILED_PAGE, BUILT, OUTPUTS, ENGINE)
+_WORTH_REMEMBERING = 2**24  # bytes; a smaller file could change within one tick of its clock
 _SCRATCH = ".trtprep-scratch"
 
 
@@ -97,6 +98,7 @@ class Bundle:
         self.sources = sources  # the files that this run reads
         self.scratch = folder / _SCRATCH
         self.failure_files: list[str] = []
+        self._hashes: dict[tuple[Any, ...], str] = {}
         self._made: list[Path] = []
         self._lock: int | None = None
         self._replaces: tuple[str, ...] = _FILES
@@ -134,8 +136,16 @@ class Bundle:
     def write_manifest(self, manifest: Manifest) -> None:
         """Hash each new file that it does not list yet."""
         names = [name for name in self.new_files() if name != MANIFEST]
-        manifest.files = {name: manifest.files.get(name) or sha256(self.path(name)) for name in names}
+        manifest.files = {name: manifest.files.get(name) or self._hash(self.path(name)) for name in names}
         self.path(MANIFEST).write_text(manifest.to_json())
+
+    def _hash(self, path: Path) -> str:
+        """A large file is asked about twice: before the work or the build, and after it."""
+        status = path.stat()
+        key = (path, status.st_ino, status.st_size, status.st_ctime_ns)
+        if key not in self._hashes or status.st_size < _WORTH_REMEMBERING:
+            self._hashes[key] = sha256(path)
+        return self._hashes[key]
 
     @contextlib.contextmanager
     def borrowing(self, names: Collection[str]) -> Iterator[None]:
@@ -224,7 +234,7 @@ class Bundle:
             is_plain = path.is_file() and not path.is_symlink() and not any(map(path.samefile, self.sources))
             digests = {each[name] for each in (hashes, by_script) if name in each}
             says_so = bool(by_script) if name == BUILT else self._says_it_is_ours(name)
-            if is_plain and (sha256(path) in digests if digests else says_so):
+            if is_plain and (self._hash(path) in digests if digests else says_so):
                 ours.append(name)
             elif name in will_write or name in misleading or name in hashes:
                 in_the_way.append(name)

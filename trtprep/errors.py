@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+REPAIR = "The file is damaged or was edited by hand: export the model again."
+
 
 class TrtprepError(Exception):
     """A cause and the next step. `report` holds the run's report once a stage has started.

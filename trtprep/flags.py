@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from trtprep.options import ADDN_MODES, DEFAULT_BATCH, OPSETS, PRECISIONS, STAGES, STATE_MODES, TARGET_NAMES
+from trtprep.options import (
+    ADDN_MODES,
+    DEFAULT_BATCH,
+    DEFAULT_TIMEOUT,
+    OPSETS,
+    PRECISIONS,
+    STAGES,
+    STATE_MODES,
+    TARGET_NAMES,
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,7 @@ TOLERANCES = [
 CHECKS = [
     Flag("data", "FILE.npz", "feeds (NAME or in/NAME) and, optionally, expected outputs (out/NAME)", is_path=True),
     *TOLERANCES,
+    Flag("timeout", "SECONDS", f"for a model with loops to run one sample; default: {DEFAULT_TIMEOUT}", type=float),
 ]
 ENGINE = [
     Flag("workspace", "MIB", "the most scratch memory that a layer may use"),

@@ -22,6 +22,7 @@ PRECISIONS = ("fp32", "fp16", "int8")
 TARGET_NAMES = ("auto", *TARGETS)
 OPSETS = range(13, 21)
 INPUT_DTYPES = ("float32", "float16", "uint8", "int8", "int32", "int64")
+DEFAULT_TIMEOUT = 30
 DEFAULT_BATCH = Range(1, 1, 8)
 
 Names = str | Iterable[str]
@@ -57,6 +58,7 @@ class Options:
     input_dtypes: dict[str, str]
     opset: int | None
     write_saved_model: bool
+    timeout: float
     rewrites: tuple[Callable[..., Any], ...]
     onnx_edits: tuple[Callable[..., Any], ...]
     is_auto: bool  # is the target still to be found on this machine?
@@ -105,6 +107,7 @@ def _parse(
     input_dtype: Names | Mapping[str, str] = (),
     opset: int | str | None = None,
     write_saved_model: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
     rewrites: Functions = (),
     onnx_edits: Functions = (),
 ) -> Options:
@@ -131,6 +134,8 @@ def _parse(
         raise InputError(f"{flag} needs the export, and --until {until} stops before it.", "Drop one of them.")
     if write_saved_model and until == "freeze":
         raise InputError("--write-saved-model needs the rewrites, and --until freeze stops before them.", "Drop one.")
+    if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise InputError(f"--timeout {timeout} is not a time.", "Give a number of seconds above 0.")
     paths = [op_library] if isinstance(op_library, str | os.PathLike) else op_library
     libraries = tuple(Path(path).expanduser().absolute() for path in paths)
     if lost := [path for path in libraries if not path.is_file()]:
@@ -164,6 +169,7 @@ def _parse(
         input_dtypes={name: _one_of("--input-dtype", dtype, INPUT_DTYPES) for name, dtype in dtypes.items()},
         opset=None if opset is None else int(_one_of("--opset", str(opset), list(map(str, OPSETS)))),
         write_saved_model=write_saved_model,
+        timeout=timeout,
         rewrites=_functions("rewrites", rewrites),
         onnx_edits=_functions("onnx_edits", onnx_edits),
         is_auto=target == "auto",

@@ -94,11 +94,11 @@ class Conversion:
 
     def freeze(self) -> Model:
         """Read the source into one graph, and return it."""
-        return self._run_until("freeze").model
+        return self._handed_out("freeze")
 
     def rewrite(self) -> Model:
         """Batch its loops, remove training and debug ops and fold it, and return it."""
-        return self._run_until("rewrite").model
+        return self._handed_out("rewrite")
 
     def export(self) -> None:
         """Make model.onnx."""
@@ -110,7 +110,7 @@ class Conversion:
 
     def find(self, name: str = "*", op: str = "*") -> list[Node]:
         """Return the nodes whose name and op match these shell patterns, in running order, those in loops too."""
-        nodes = self._run_until("freeze").model.graph.walk()
+        nodes = self.freeze().graph.walk()
         return [node for node in nodes if fnmatchcase(node.name, name) and fnmatchcase(node.op, op)]
 
     def cut(self, inputs: Iterable[str | Node | Value] = (), outputs: Iterable[str | Node | Value] = ()) -> Model:
@@ -163,6 +163,11 @@ class Conversion:
             self._bundle.commit()
         self._is_open = False
         return report
+
+    def _handed_out(self, last: str) -> Model:
+        stages = self._run_until(last)
+        stages.is_scripted = True
+        return stages.model
 
     def _editable(self, verb: str) -> Stages:
         if self.report.stage("export").status != "skipped":

@@ -18,7 +18,7 @@ _KEYS = FLAGS | {
     for flag in (
         Flag("model", "PATH", "", is_path=True),
         Flag("out_dir", "DIR", "", is_path=True),
-        Flag("name", "N", ""),
+        Flag("name", "NAME", ""),
     )
 }
 _AS_TABLES = ("input", "set", "rename", "input_dtype")

@@ -55,6 +55,7 @@ class Stages:
     source: Source
     selection: Selection
     keeps_frozen = False
+    is_scripted = False  # has a script had the graph, which it may change between two stages?
 
     def __init__(self, options: Options, report: Report, folder: Path, progress: Callable[[str], None]) -> None:
         check_skips(options)
@@ -145,7 +146,6 @@ class Stages:
             self._describe(stage)
 
     def map_to_onnx(self, inner: Sequence[Value], stage: Stage) -> Export:
-        self._take_in_edits()
         refuse_host_ops(self.model, self.selection.nodes, for_engine=True)
         require_sizes(self.model)
         try:
@@ -248,9 +248,9 @@ class Stages:
         return {"tensorflow": tf.__version__, "tf2onnx": version("tf2onnx"), "onnx": version("onnx")}
 
     def _take_in_edits(self) -> None:
-        """A script may have changed the graph between two stages."""
-        tidy(self.model.graph)
-        infer_graph(self.model.graph)
+        if self.is_scripted:
+            tidy(self.model.graph)
+            infer_graph(self.model.graph)
 
     def _describe(self, stage: Stage) -> None:
         stage.nodes = self.model.count_nodes()

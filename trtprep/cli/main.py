@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
+import io
 import os
 import signal
 import sys
@@ -17,11 +20,21 @@ from trtprep.report.terminal import printable
 from trtprep.version import __version__
 
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}.", f"See `{self.prog} --help`.")
+
+
+def command() -> int:
+    """Run as a program of its own, which may tune the interpreter."""
+    # TensorFlow's modules and a graph are a million objects that all stay. Looking through them for garbage,
+    # again and again and once more at exit, would take a third of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in (inspect, convert, debug, build, verify, bench):
         command.add_parser(commands)
     verbose = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names come from the model, whatever the locale
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # A job that is cancelled cleans up as one that is interrupted does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -46,6 +61,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             traceback.print_exception(error.__cause__)
         _say(error.cause, error.remedy)
         return error.exit_code
+    except MemoryError:
+        _say("out of memory.", "Use smaller shapes or less --data, or add --no-validate.")
+        return 1
     except Exception as error:
         if verbose:
             traceback.print_exc()

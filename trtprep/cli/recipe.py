@@ -17,7 +17,7 @@ from trtprep.recipe import Job, read_recipe
 from trtprep.report.terminal import print_table, printable, status_text
 
 # As the installed command does, this leaves the working folder off the import path.
-_MAIN = "import sys; del sys.path[0]; from trtprep.cli.main import main; sys.exit(main())"
+_MAIN = "import sys; del sys.path[0]; from trtprep.cli.main import command; sys.exit(command())"
 
 
 def recipe_jobs(arguments: argparse.Namespace) -> list[Job]:

@@ -49,7 +49,7 @@ def _find_faults(stages: Stages, result: Diagnosis) -> None:
     from trtprep.validate.samples import candidate_samples
     from trtprep.validate.validator import given_samples
 
-    model, finder = stages.model, FaultFinder(stages.model)
+    model, finder = stages.model, FaultFinder(stages.model, stages.options.timeout)
     samples = given_samples(stages.source, stages.selection, model, stages.options)
     samples = samples or next((each for _, each in candidate_samples(model)), [])
     if not samples:
@@ -67,7 +67,7 @@ def _find_faults(stages: Stages, result: Diagnosis) -> None:
     if len(outputs) < len(samples):
         return
     try:
-        oracle = Oracle(Reference(stages.source, stages.selection, model), samples).ask()
+        oracle = Oracle(Reference(stages.source, stages.selection, model, stages.options.timeout), samples).ask()
         reason = "the source is random" if random_nodes(model) else oracle.reason
     except ConversionError as error:
         reason = error.cause.rstrip(".")

@@ -20,8 +20,8 @@ _MEANT = "meant"  # the mark of an infinity that was given as one, as in a mask 
 class FaultFinder:
     """Marks each tensor that is not finite with the earliest fault among its inputs, or else with a new one."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, seconds: float) -> None:
+        self.model, self.seconds = model, seconds
         self.first: Fault | None = None
         self.spoiling: dict[str, Fault] = {}  # by node
         self._sample = 0
@@ -33,7 +33,7 @@ class FaultFinder:
 
     def run(self, number: int, sample: Sample) -> list[np.ndarray]:
         self._sample = number
-        results = Interpreter(self.model, self._watch).run(sample.feeds)
+        results = Interpreter(self.model, self._watch, self.seconds).run(sample.feeds)
         for name, (_, mark) in zip(self.model.outputs, results):
             if isinstance(mark, Fault) and name not in (fault := self.spoiling.setdefault(mark.node, mark)).reaches:
                 fault.reaches.append(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -28,8 +29,8 @@ Watcher = Callable[[Node, Sequence[Marked], Any, Sequence[Step]], Any]
 
 
 class Interpreter:
-    def __init__(self, model: Model, watch: Watcher) -> None:
-        self.model, self.watch = model, watch
+    def __init__(self, model: Model, watch: Watcher, seconds: float) -> None:
+        self.model, self.watch, self.deadline = model, watch, time.monotonic() + seconds
         self.needed = ancestors(model.graph.results)
         self.steps: list[Step] = []
 
@@ -64,6 +65,9 @@ class Interpreter:
         if node.op == "While":
             self.steps.append(Step(node.name, 0))
             while _holds(self._graph(node.regions["cond"], inputs, held)[0]):
+                if time.monotonic() > self.deadline:
+                    step = self.steps[-1].iteration
+                    raise ConversionError(f"the loop '{node.name}' is at iteration {step} when --timeout is up.")
                 inputs = self._graph(node.regions["body"], inputs, held)
                 self.steps[-1] = Step(node.name, self.steps[-1].iteration + 1)
             self.steps.pop()

@@ -52,7 +52,9 @@ def _in_graph(stages: Stages) -> tuple[list[str], Callable[[Sequence[str]], Resu
         if value.source and value.uses and value.dtype not in ("variant", "resource") and node.op != "State"
     }
     values = {name: value for name, value in values.items() if value.op != "Const" or value.is_replacement}
-    return list(values), lambda names: run_graph(model, samples, [values[name] for name in names])
+    return list(values), lambda names: run_graph(
+        model, samples, [values[name] for name in names], stages.options.timeout
+    )
 
 
 def _in_onnx(stages: Stages) -> tuple[list[str], Callable[[Sequence[str]], Results]]:

@@ -1,4 +1,4 @@
-"""Ops that we map ourselves, because tf2onnx's handler gives wrong values or needs to see the nodes around it.
+"""Ops that we map ourselves, because tf2onnx's handler is wrong, is slow, or needs to see the nodes around it.
 
 A mapping returns the output or a list of them, or None to leave the node to tf2onnx.
 """
@@ -88,6 +88,13 @@ def _as(op: str) -> Mapping:
     return lambda node, inputs, build: build.op(op, *inputs)
 
 
+def _on_floats(op: str) -> Mapping:
+    return lambda node, inputs, build: build.op(op, *inputs) if node.output.is_float else None
+
+
+# tf2onnx would give the same for these, at the cost of a graph of its own for each node.
+_COMMON = {op: op for op in ops("Abs Add Cos Erf Exp Mul Neg Relu Sigmoid Sin Sqrt Sub Tanh")}
+_COMMON |= {"AddV2": "Add", "RealDiv": "Div"}
 # tf2onnx casts integers to floats for these, which rounds large ones and breaks TensorRT's shape arithmetic.
 _COMPARING = {
     "Less": "Less",
@@ -101,6 +108,7 @@ _COMPARING = {
 
 OWN_MAPPINGS: dict[str, Mapping] = {
     **{op: _as(onnx_op) for op, onnx_op in _COMPARING.items()},
+    **{op: _on_floats(onnx_op) for op, onnx_op in _COMMON.items()},
     "Log": _as("Log"),  # tf2onnx refuses float16
     "NotEqual": lambda node, inputs, build: build.op("Not", build.op("Equal", *inputs)),
     **dict.fromkeys(("Identity", "EnsureShape", "StopGradient"), lambda node, inputs, build: inputs[0]),

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tensorflow.core.framework import attr_value_pb2
 
 from trtprep.errors import ConversionError, InputError
+from trtprep.freeze.limits import MOST_NODES, too_many_nodes
 from trtprep.freeze.nodes import Nodes, Ref, Region, SourceNode, missing, needed_by
 from trtprep.graph.ir import Origin
 from trtprep.graph.order import CycleError, postorder
 from trtprep.tfbridge.ops import op_def, output_arguments
 
-MOST_NODES = 2_000_000
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
@@ -35,10 +35,20 @@ class Library:
             raise ConversionError(f"the function '{error.member}' calls itself.", "Rewrite it as a loop.") from None
         return [self.functions[name] for name in names]
 
+    def check_size(self, nodes: Collection[SourceNode]) -> None:
+        """Count what these nodes would come to with every function written out, without doing that."""
+        sizes: dict[str, int] = {}
+        for function in self.used_by(nodes):
+            inner = (name for node in function.node_def for name in self._named(node.op, node.attr))
+            sizes[function.signature.name] = len(function.node_def) + sum(map(sizes.__getitem__, inner))
+        if len(nodes) + sum(sizes[name] for node in nodes for name in self._named(node.op, node.attrs)) > MOST_NODES:
+            raise too_many_nodes()
+
     def inline(self, nodes: Nodes, roots: Iterable[str]) -> dict[Ref, Ref]:
         """Replace the calls that `roots` need by their bodies. Return where the calls' outputs went."""
-        calls = [node for node in needed_by(roots, nodes).values() if self._callee(node)]
-        self.used_by(calls)
+        needed = needed_by(roots, nodes).values() if self.functions or any(map(self._callee, nodes.values())) else ()
+        calls = [node for node in needed if self._callee(node)]
+        self.check_size(needed)
         moved: dict[Ref, Ref] = {}
         for call in calls:  # grows as bodies bring calls of their own
             function = self._function(self._callee(call) or "", call.name)
@@ -51,8 +61,6 @@ class Library:
                 nodes[name] = SourceNode(name, "Identity", [result], [call.name], attrs)
                 moved[Ref(call.name, port)] = Ref(name)
             calls += [node for node in body.nodes.values() if self._callee(node)]
-            if len(nodes) > MOST_NODES:
-                raise ConversionError(f"with its calls inlined, the model has over {MOST_NODES:,} nodes.", "Split it.")
         for node in nodes.values() if moved else ():
             node.inputs = [moved.get(ref, ref) for ref in node.inputs]
         return moved
@@ -60,7 +68,6 @@ class Library:
     def region(self, owner: SourceNode, title: str, name: str, arguments: Sequence[Ref]) -> Region:
         """Return the function that an If, a Case or a While names, applied to `arguments`, with its calls inlined."""
         function = self._function(name, owner.name)
-        self.used_by([owner])
         body, effects = self._body(function, f"{owner.name}/{title}", arguments, [])
         roots = [*(ref.node for ref in body.results), *effects]
         moved = self.inline(body.nodes, roots)
@@ -68,6 +75,8 @@ class Library:
         return Region([], needed_by([*(ref.node for ref in results), *effects], body.nodes), results)
 
     def _named(self, op: str, attrs: Any) -> list[str]:
+        if not self.functions:
+            return []
         names = [op]
         for attr in attrs.values():
             names += [attr.func.name] if attr.HasField("func") else [function.name for function in attr.list.func]

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from trtprep.errors import InputError, first_line
 from trtprep.freeze.calls import Library
+from trtprep.freeze.limits import check_size
 from trtprep.freeze.locate import check_contents
 from trtprep.freeze.nodes import Ref, needed_by, past_identities, read_nodes
 from trtprep.graph.weights import Weights
@@ -27,6 +28,7 @@ class Checkpoint:
         key, part = self._keys.get(self.copies.get(name, name), (name, ""))
         if key not in self._types:
             return None
+        check_size(name, self._shapes[key])
         # Read once now: the reader compares checksums, and damage should show before any long work.
         shape = self._read(key, part).shape
         return Weights(self._types[key].name, shape, lambda: self._read(key, part))
@@ -85,6 +87,10 @@ class Checkpoint:
     @functools.cached_property
     def _types(self) -> dict[str, Any]:
         return dict(self._reader.get_variable_to_dtype_map())
+
+    @functools.cached_property
+    def _shapes(self) -> dict[str, list[int]]:
+        return dict(self._reader.get_variable_to_shape_map())
 
     def _read(self, key: str, part: str) -> np.ndarray:
         try:

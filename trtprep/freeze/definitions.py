@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from trtprep.errors import InputError
-from trtprep.freeze.nodes import REPAIR, Nodes, SourceNode, missing
+from trtprep.errors import REPAIR, InputError
+from trtprep.freeze.nodes import Nodes, SourceNode, missing
 from trtprep.tfbridge.ops import dtype_name, op_def
 
 

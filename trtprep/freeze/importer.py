@@ -6,9 +6,10 @@ from collections import ChainMap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from trtprep.errors import InputError, OpError
+from trtprep.errors import REPAIR, InputError, OpError
 from trtprep.freeze.calls import Library
 from trtprep.freeze.frames import structure
+from trtprep.freeze.limits import MOST_NESTING, too_deep
 from trtprep.freeze.nodes import Nodes, Ref, Region, SourceNode, in_order, missing, past_identities
 from trtprep.freeze.quantised import dequantised
 from trtprep.freeze.retired_ops import RETIRED_OPS
@@ -52,7 +53,13 @@ class Importer:
         for node in in_order(nodes):
             own_name = node.origin.node if node.origin and graph.owner else node.name  # a region's path says little
             build = Builder(graph, node.label or own_name)
-            outputs = self._import(node, [self._item(ref, node.name) for ref in node.inputs], build)
+            items = [self._item(ref, node.name) for ref in node.inputs]
+            try:
+                outputs = self._import(node, items, build)
+            except InputError as error:
+                if error.remedy is not REPAIR or "'" in error.cause:
+                    raise
+                raise InputError(f"node '{node.name}' ({node.op}): {error.cause}", REPAIR) from None
             for port, item in enumerate(outputs):
                 self.items[Ref(node.name, port)] = item
                 if isinstance(item, Value) and graph.owner is None and node.fetchable and not node.label:
@@ -84,7 +91,7 @@ class Importer:
         if op in ("If", "StatelessIf"):
             return self._if(node, items, build)
         if op in ("Case", "StatelessCase"):
-            return self._case(node, items, build, 0)
+            return self._case(node, items, build, range(len(node.attrs["branches"].list.func)))
         if op in ("While", "StatelessWhile"):
             return self._while(node, items, build)
         values = list(map(self._read, items))
@@ -165,6 +172,8 @@ class Importer:
         return Region(arguments, structure(region.nodes, region.results), region.results)
 
     def _fill(self, graph: Graph, region: Region, params: Sequence[_Item], results: Sequence[Ref]) -> None:
+        if graph.owner and len(list(graph.enclosing())) > MOST_NESTING + 1:
+            raise too_deep(graph.owner.name)
         self.items = self.items.new_child(dict(zip(region.params, params)))
         self.variables.enter_region()
         graph.results = self.run(region.nodes, results, graph)
@@ -178,16 +187,21 @@ class Importer:
             self._fill(added.add_region(name), region, items[1:], region.results)
         return self._finish(added)
 
-    def _case(self, node: SourceNode, items: list[_Item], build: Builder, branch: int) -> list[Value]:
-        """Return a chain of Ifs. An index out of range takes the last branch."""
-        last = len(node.attrs["branches"].list.func) - 1
-        added = build.graph.add("If", build.name, [build.op("Equal", self._read(items[0]), branch)])
-        then, otherwise = added.add_region("then"), added.add_region("else")
-        for graph, number in ((then, branch), (otherwise, min(branch + 1, last))):
-            if graph is otherwise and number < last:
-                graph.results = self._case(node, items, Builder(graph, build.name), number)
+    def _case(self, node: SourceNode, items: list[_Item], build: Builder, branches: range) -> list[Value]:
+        """Return Ifs that halve the branches, so that many nest little. An index out of range takes the last."""
+        index, half = self._read(items[0]), max(1, len(branches) // 2)
+        is_first = build.op("Equal", index, branches[0])
+        if half > 1:
+            is_first = build.op(
+                "LogicalAnd", build.op("GreaterEqual", index, branches[0]), build.op("Less", index, branches[half])
+            )
+        added = build.graph.add("If", build.name, [is_first])
+        for name, some in (("then", branches[:half]), ("else", branches[half:] or branches)):
+            graph = added.add_region(name)
+            if len(some) > 1:
+                graph.results = self._case(node, items, Builder(graph, build.name), some)
             else:
-                region = self._region(node, str(number), node.inputs[1:])
+                region = self._region(node, str(some[0]), node.inputs[1:])
                 self._fill(graph, region, items[1:], region.results)
         return self._finish(added)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -13,7 +14,13 @@ import h5py
 
 from trtprep.errors import ConversionError, InputError, first_line, listing
 from trtprep.tfbridge.kernels import on_cpu
+from trtprep.tfbridge.writers import writes
 
+_ARITHMETIC = (
+    r"|math(\.special)?|nn|linalg|image|signal|bitwise|dtypes|random|sparse|ragged|strings|sets|quantization|debugging"
+    r"|__operators__|experimental\.numpy|keras\.(activations|backend|losses|metrics)"
+)
+_NOT_ARITHMETIC = r"(?i)print|py_func|numpy_function|file|load_|library"
 _FROM_PYTHON = "Load the model in Python, with any custom layers, and pass it to trtprep.convert."
 
 
@@ -22,13 +29,14 @@ def load_keras_file(path: Path, allow_code: bool) -> Any:
         with path.open("rb") as file:
             suffix = ".keras" if file.read(2) == b"PK" else ".h5"
         version, config = _describe_archive(path) if suffix == ".keras" else _describe_hdf5(path)
-        lambdas = _lambda_layers(config)
+        lambdas = _layers_with_code(config)
     except (OSError, zipfile.BadZipFile, ValueError) as error:
         cause = f"the Keras file '{path}' is truncated or damaged ({first_line(error, 120)})."
         raise InputError(cause, "Download or save it again.") from None
     if lambdas and not allow_code:
         raise InputError(
-            f"the Lambda layer {listing(lambdas)} holds Python code, which loading would run.",
+            f"the Lambda layer {listing(lambdas)} holds Python code, or names a function that is no arithmetic, "
+            "and loading would run it.",
             "If you trust the file, add --allow-code.",
         )
     keras = importlib.import_module("keras" if version.startswith("3") else "tf_keras")
@@ -69,13 +77,28 @@ def _describe_hdf5(path: Path) -> tuple[str, str]:
         return version, config
 
 
-def _lambda_layers(config: str) -> list[str]:
+def _layers_with_code(config: str) -> list[str]:
     names = []
 
     def visit(entry: dict[str, Any]) -> dict[str, Any]:
-        if entry.get("class_name") == "Lambda":
-            names.append(str(entry.get("config", {}).get("name")))
+        kind, settings = entry.get("class_name"), entry.get("config")
+        if isinstance(settings, dict) and (kind == "Lambda" or _calls_more_than_arithmetic(kind, settings)):
+            names.append(str(settings.get("name")))
         return entry
 
     json.loads(config, object_hook=visit)
     return names
+
+
+def _calls_more_than_arithmetic(kind: Any, settings: dict[str, Any]) -> bool:
+    """Keras 2 stores a TensorFlow call by its public name or as a node, and makes whatever call a file names."""
+    if kind == "TensorFlowOpLayer":
+        op = str(settings.get("node_def", {}).get("op"))
+        return op.startswith(("Debug", "Print")) or writes(op, {})
+    if kind not in ("TFOpLambda", "SlicingOpLambda"):
+        return False
+    name = re.sub(r"^compat\.v[12]\.", "", str(settings.get("function")))
+    module, _, function = name.rpartition(".")
+    if module == "raw_ops":
+        return function.startswith(("Debug", "Print")) or writes(function, {})
+    return not re.fullmatch(_ARITHMETIC, module) or bool(re.search(_NOT_ARITHMETIC, function))

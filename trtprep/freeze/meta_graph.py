@@ -10,12 +10,14 @@ from typing import Any
 import tensorflow as tf
 
 from trtprep.errors import ConversionError, InputError, listing, suggestion
+from trtprep.freeze.calls import Library
 from trtprep.freeze.checkpoint import Checkpoint
-from trtprep.freeze.nodes import Ref
+from trtprep.freeze.nodes import Ref, SourceNode, read_nodes
 from trtprep.freeze.source import Arrays, Restore, Source
 from trtprep.graph.names import Namer
 from trtprep.options import Options
 from trtprep.tfbridge.kernels import on_cpu
+from trtprep.tfbridge.writers import any_writes
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _RESTORE_ORIGINALS = "restore_originals"
@@ -30,7 +32,7 @@ def from_saved_model(saved_model: Any, prefix: Path, options: Options) -> Source
     if key := _choose_signature(meta_graph, options):
         source.signature = key
         signature = meta_graph.signature_def[key]
-        if source.restore and source.restore.op.startswith(_RESTORE_ORIGINALS):
+        if source.restore and source.restore.op.startswith(_RESTORE_ORIGINALS) and not _loading_may_write(meta_graph):
             # That op is ours, so let TensorFlow's other loader be the reference.
             source.call = _loaded_in_python(prefix.parent.parent, meta_graph.meta_info_def.tags, key)
         source.inputs, source.outputs = _tensors(signature.inputs), _tensors(signature.outputs)
@@ -69,6 +71,14 @@ def _restore_originals(graph_def: Any, restore_op: str, copies: dict[str, str]) 
         graph_def.node.add(name=assign, op="AssignVariableOp", input=[original, read], attr=attrs)
         done.append(f"^{assign}")
     return str(graph_def.node.add(name=namer.claim(_RESTORE_ORIGINALS), op="NoOp", input=done).name)
+
+
+def _loading_may_write(meta_graph: Any) -> bool:
+    """Python's loader runs the file's functions as they are. Only the one that saves a checkpoint is never run."""
+    saver = Ref.parse(meta_graph.saver_def.save_tensor_name).node
+    roots = [node for node in read_nodes(meta_graph.graph_def).values() if node.name != saver]
+    roots += [SourceNode(name, name) for name in meta_graph.object_graph_def.concrete_functions]
+    return any(any_writes(function.node_def) for function in Library(meta_graph.graph_def).used_by(roots))
 
 
 def _loaded_in_python(folder: Path, tags: Any, key: str) -> Callable[[Arrays], Arrays]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from trtprep.errors import InputError
+from trtprep.errors import REPAIR, InputError
 from trtprep.graph.ir import Origin
 from trtprep.graph.order import CycleError, postorder, reachable
 
@@ -15,7 +15,6 @@ MERGE = ("Merge", "RefMerge")
 ENTER = ("Enter", "RefEnter")
 EXIT = ("Exit", "RefExit")
 NEXT_ITERATION = ("NextIteration", "RefNextIteration")
-REPAIR = "The file is damaged or was edited by hand: export the model again."
 
 
 class Ref(NamedTuple):

@@ -64,8 +64,8 @@ def leads_with_batch(model: Model) -> bool:
     """Does every input and output start with the same open size?"""
     if not all(value.shape and value.shape[0] is None for value in model.graph.params):
         return False
-    sizes = []
-    for corner in ("min", "max", "fixed"):
+    sizes = [{(value.shape or [None])[0] for value in (*model.graph.params, *model.graph.results)}]
+    for corner in ("min", "max", "fixed") if len(sizes[0]) == 1 else ():
         infer_at(model, model.ranges, corner)
         sizes.append({(value.shape or [None])[0] for value in (*model.graph.params, *model.graph.results)})
     return all(len(each) == 1 for each in sizes)

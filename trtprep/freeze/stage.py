@@ -12,6 +12,7 @@ from trtprep.freeze.frames import structure
 from trtprep.freeze.host_ops import refuse_handles
 from trtprep.freeze.importer import Importer
 from trtprep.freeze.input_shapes import combine, find_scalars
+from trtprep.freeze.limits import check_constants, check_tensor_sizes
 from trtprep.freeze.nodes import Ref
 from trtprep.freeze.selection import Selection
 from trtprep.freeze.source import Source
@@ -51,6 +52,7 @@ def freeze(source: Source, selection: Selection, options: Options, stage: Stage)
     refuse_handles(model)
     find_scalars(model)
     infer_graph(model.graph)
+    check_tensor_sizes(model.graph)
     return model
 
 
@@ -74,6 +76,10 @@ def _import(
     if detached := detached_updates(selection.nodes, nodes):
         nodes = cut(selection.nodes, [*roots, *detached], given)
     importer = Importer(source, detached)
+    inner = [node for function in importer.library.used_by(nodes.values()) for node in function.node_def]
+    constants = [(node.name, node.attrs) for node in nodes.values() if node.op == "Const"]
+    constants += [(node.name, node.attr) for node in inner if node.op == "Const"]
+    check_constants((name, attrs["value"].tensor) for name, attrs in constants)
     for ref, value in given.items():
         importer.bind(stand_in(ref), value)
         nodes.pop(stand_in(ref).node, None)

@@ -16,7 +16,7 @@ There are no control edges: nodes with an effect stay until a rewrite removes th
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -70,8 +70,7 @@ class Value:
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
-        sizes = tuple(size for size in self.shape or () if size is not None)
-        return sizes if len(sizes) == self.rank else None
+        return None if self.shape is None or None in self.shape else cast("tuple[int, ...]", self.shape)
 
     @property
     def is_float(self) -> bool:
@@ -213,6 +212,7 @@ class Graph:
     def walk(self) -> Iterator[Node]:
         """Yield every node, with a region's nodes before the node that owns it."""
         for node in self.nodes:
-            for region in node.regions.values():
-                yield from region.walk()
+            if node.regions:
+                for region in node.regions.values():
+                    yield from region.walk()
             yield node

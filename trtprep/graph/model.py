@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,6 +33,9 @@ class Model:
         self.constants[name], self.ranges[name] = weights, tuple(map(Range.of, weights.shape))
         return self.graph.add_param(name, weights.dtype, weights.shape)
 
+    def loops(self) -> list[Node]:
+        return [node for node in self.graph.walk() if node.op == "While"]
+
     def plugins(self) -> list[Node]:
         return [node for node in self.graph.members if node.op == "Plugin"]
 
@@ -64,7 +66,8 @@ def copy_graph(old: Graph, new: Graph, copies: dict[Value, Value]) -> None:
         for name, region in node.regions.items():
             copy_graph(region, twin.add_region(name), copies)
         for value in node.outputs:
-            copies[value] = clone = copy.copy(value)
-            clone.node, clone.uses, clone.entries = twin, {}, None
+            copies[value] = clone = Value(twin, value.index, value.dtype, value.shape)
+            clone.known, clone.is_empty_list = value.known, value.is_empty_list
+            clone.source, clone.is_replacement = value.source, value.is_replacement
             twin.outputs.append(clone)
     new.results = [copies.get(value, value) for value in old.results]

@@ -63,11 +63,11 @@ def _refuse_too_large(model: Model, remedy: str) -> None:
 
 
 def run_model(
-    model: Model, feeds: Sequence[Mapping[str, np.ndarray]], values: Sequence[Value]
+    model: Model, feeds: Sequence[Mapping[str, np.ndarray]], values: Sequence[Value], seconds: float | None = None
 ) -> Iterator[list[np.ndarray]]:
     """Yield the values for each set of feeds, as TensorFlow computes them."""
     writer = _ModelWriter(model, feed_weights=True)
-    with session(writer.graph_def(list(writer.node_defs()))) as opened:
+    with session(writer.graph_def(list(writer.node_defs())), seconds) as opened:
         fixed = {writer.refs[value]: weights.load() for value, weights in writer.fed_weights.items()}
         for feed in feeds:
             given = {writer.refs[value]: feed[name] for name, value in model.inputs.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tensorflow.python.eager import context, execute
 
 from trtprep.errors import first_line
 from trtprep.tfbridge.ops import all_attrs, make_node_def, op_def, output_arguments
+from trtprep.tfbridge.writers import disarm, refuse_writer
 
 _LACKS_KERNEL = (
     "No OpKernel",
@@ -31,6 +33,7 @@ class RunError(Exception):
         causes = [line for line in text.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
         noise = ("Graph execution error", "Detected at node", "Node: ", "Original stack trace", "2 root error")
         super().__init__(first_line(next((line for line in causes if not line.startswith(noise)), text)))
+        self.is_timeout = isinstance(error, tf.errors.DeadlineExceededError)
         self.lacks_kernel = isinstance(error, tf.errors.UnimplementedError) or any(
             words in text for words in _LACKS_KERNEL
         )
@@ -53,7 +56,8 @@ def evaluate(op: str, attrs: Mapping[str, Any], arrays: Sequence[np.ndarray]) ->
 
 def run_op(op: str, attrs: Mapping[str, Any], tensors: Sequence[Any]) -> list[Any]:
     """The same on eager tensors, which may also be lists. Call it inside `on_cpu`."""
-    full = all_attrs(op, attrs, [tensor.dtype.name for tensor in tensors])
+    refuse_writer(op, op)
+    full = all_attrs(op, {**attrs, "debug_urls": ()}, [tensor.dtype.name for tensor in tensors])
     flat: list[Any] = []
     for attr in op_def(op).attr:
         if attr.name in full:
@@ -74,9 +78,14 @@ def _eager_attr(kind: str, value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def session(graph_def: Any) -> Iterator[Any]:
-    """Open a CPU session that runs the graph as written, without Grappler's rewrites and its copies of weights."""
+def session(graph_def: Any, seconds: float | None = None) -> Iterator[Any]:
+    """Open a CPU session that runs the graph as written, without Grappler's rewrites and its copies of weights.
+
+    The graph loses the ops that would write files. Each run may take this many seconds.
+    """
+    disarm(graph_def)
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+    config.operation_timeout_in_ms = min(math.ceil(1000 * (seconds or 0)), 2**40)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     try:

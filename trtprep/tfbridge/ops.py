@@ -11,11 +11,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2, node_def_pb2
 from tensorflow.python.framework import op_def_registry
 
-from trtprep.errors import InputError, first_line
+from trtprep.errors import REPAIR, InputError, first_line
 from trtprep.graph.ir import Shape
 from trtprep.graph.kinds import is_random
 from trtprep.graph.weights import Weights
@@ -33,7 +34,7 @@ def op_def(op: str) -> Any:
 def is_pure(op: str) -> bool:
     """Do equal inputs always give equal outputs, with nothing else happening?"""
     definition = op_def(op)
-    special = op in ("If", "While", "Placeholder") or is_random(op)
+    special = op in ("If", "While", "Placeholder", "ReadFile", "MatchingFiles") or is_random(op)
     return definition is not None and not definition.is_stateful and not special
 
 
@@ -51,7 +52,10 @@ def load_op_library(path: Path) -> None:
 
 @functools.cache
 def dtype_name(enum: int) -> str:
-    return str(tf.as_dtype(enum).base_dtype.name)
+    try:
+        return str(tf.as_dtype(enum).base_dtype.name)
+    except TypeError:
+        raise InputError(f"a node names the type number {enum}, which TensorFlow does not have.", REPAIR) from None
 
 
 def read_shape(proto: Any) -> Shape:
@@ -61,9 +65,18 @@ def read_shape(proto: Any) -> Shape:
 def read_weights(tensor: Any) -> Weights:
     shape = tuple(dim.size for dim in tensor.tensor_shape.dim)
     dtype = dtype_name(tensor.dtype)
-    if tf.as_dtype(dtype).is_quantized:  # NumPy has no such types, so these are held as their integers
-        return Weights(dtype[1:], shape, lambda: tf.make_ndarray(tensor).view(dtype[1:]))
-    return Weights(dtype, shape, lambda: tf.make_ndarray(tensor))
+    is_quantised = dtype.startswith("q")  # NumPy has no such types, so these are held as their integers
+
+    def read() -> np.ndarray:
+        try:
+            array = np.asarray(tf.make_ndarray(tensor))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"a constant's values don't fit its shape ({first_line(error, 100)}).", REPAIR) from None
+        return array.view(dtype[1:]) if is_quantised else array
+
+    if min(shape, default=0) < 0:
+        raise InputError(f"a constant has the shape {list(shape)}.", REPAIR)
+    return Weights(dtype[1:] if is_quantised else dtype, shape, read)
 
 
 def read_attrs(op: str, protos: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from trtprep.tfbridge.ops import all_attrs, make_node_def
 
 # A tensor as a shape function sees it: dtype, shape, and such entries as are known.
 _Operand = tuple[str, Shape, tuple[Any, ...] | None]
+# The last two are for a node with too few or too many inputs.
+_REFUSALS = (ValueError, TypeError, tf.errors.OpError, IndexError, AssertionError)
 
 
 class ShapeError(ConversionError):
@@ -106,13 +108,13 @@ def _ask_tensorflow(node: Node) -> tuple[tuple[str, Shape], ...]:
     attrs = tuple(node.attrs.items())
     try:
         return _shape_function(node.op, attrs, tuple(_operand(value, node.op) for value in node.inputs))
-    except (ValueError, TypeError, tf.errors.OpError) as error:
+    except _REFUSALS as error:
         reason = re.sub(r" for '\{\{node.*?' with input shapes:", ", with input shapes", first_line(error, 5000))
     # A branch may be written for shapes that never reach it.
     if node.branches():
         try:
             return _shape_function(node.op, attrs, tuple((value.dtype, None, None) for value in node.inputs))
-        except (ValueError, TypeError, tf.errors.OpError):
+        except _REFUSALS:
             pass
     raise ShapeError(node, first_line(reason))
 

@@ -49,6 +49,9 @@ def compare(name: str, kind: Any, wants: Sequence[Any], gots: Sequence[Any], tol
             continue
         if got.dtype.kind in "OSU" or want.dtype.kind in "OSU":
             return Check(name, kind, "failed", "holds other strings")
+        if (error := _error_if_plainly_small(want, got, tolerance)) is not None:
+            worst = max(worst, float(error))
+            continue
         is_float = got.dtype.kind not in "biu"
         wide = np.clongdouble if got.dtype.kind == "c" else np.float64 if is_float else np.longdouble
         want, got = want.astype(wide), got.astype(wide)
@@ -66,6 +69,15 @@ def compare(name: str, kind: Any, wants: Sequence[Any], gots: Sequence[Any], tol
             )
             return Check(name, kind, "failed", detail, worst)
     return Check(name, kind, "passed", max_error=worst)
+
+
+def _error_if_plainly_small(want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> np.ndarray | None:
+    """Most tensors are within `atol` everywhere, which takes a tenth of the time to see."""
+    if not want.dtype == got.dtype == np.float32:
+        return None
+    with np.errstate(all="ignore"):
+        error, peak = np.abs(want - got).max(), max(want.max(), -want.min())
+    return np.asarray(error) if np.isfinite(peak) and error < tolerance.allowed(np.array([0, peak]), True)[0] else None
 
 
 def is_lost_in_noise(wants: Sequence[Any], gots: Sequence[Any], nudged: Sequence[Any], tolerance: Tolerance) -> bool:

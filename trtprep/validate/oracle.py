@@ -7,13 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtprep.errors import ConversionError
+from trtprep.errors import ConversionError, listing
 from trtprep.freeze.nodes import Ref
 from trtprep.freeze.source import Arrays
 from trtprep.graph.model import Model
 from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.reference import Reference, Run
 from trtprep.validate.samples import STYLES, Sample, candidate_samples
+
+
+class EndlessLoop(ConversionError):
+    def __init__(self, loops: Sequence[str], seconds: float) -> None:
+        super().__init__(
+            f"the source did not finish a sample in {seconds:g} s: the loop {listing(loops, 3)} may never end on it.",
+            "Give inputs on which it ends with --data FILE.npz, allow longer with --timeout, or add --no-validate.",
+        )
 
 
 class Oracle:
@@ -37,6 +45,8 @@ class Oracle:
                 if generate_for:
                     answers += self._add_generated(generate_for, run)
         except RunError as error:
+            if error.is_timeout:
+                raise EndlessLoop(self.reference.loops, self.reference.seconds or 0) from None
             if not error.lacks_kernel:
                 raise ConversionError(
                     f"TensorFlow can't run the source model, so there is nothing to check against: {error}.",
@@ -91,7 +101,9 @@ class Oracle:
             try:
                 answers = [run(sample.feeds) for sample in samples]
             except RunError as error:
-                failure = failure or error
+                if error.is_timeout and (self.samples or (failure and failure.is_timeout)):
+                    break  # each further try would wait as long
+                failure = error if error.is_timeout else failure or error
                 continue
             floats = [array for answer in answers for array in answer.values() if array.dtype.kind == "f"]
             is_finite = all(np.isfinite(array).all() for array in floats)

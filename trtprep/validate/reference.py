@@ -36,14 +36,20 @@ def _is_absent(node: SourceNode) -> bool:
 
 
 class Reference:
-    """`frozen` only says whether the model keeps state. Feeds and outputs have the engine's names and layout."""
+    """`frozen` only says whether the model keeps state or loops. A run with a loop may take `seconds`.
 
-    def __init__(self, source: Source, selection: Selection, frozen: Model, edits: Sequence[Edit] = ()) -> None:
+    Feeds and outputs have the engine's names and layout."""
+
+    def __init__(
+        self, source: Source, selection: Selection, frozen: Model, seconds: float, edits: Sequence[Edit] = ()
+    ) -> None:
         self.source, self.selection, self.edits = source, selection, list(edits)
         self.graph_def = edited(source.graph_def, edits) if edits else source.graph_def
         self.keeps_state = any(node.op == "Update" and node.attrs["runs"] for node in frozen.graph.walk())
         self.given = {ref: selection.edges[name][:2] for name, ref in selection.inputs.items()}
         self.given |= {ref: (array.dtype.name, array.shape) for ref, array in selection.bindings.items()}
+        self.loops = [node.name for node in frozen.loops()]
+        self.seconds = seconds if self.loops else None
         self.notes: dict[str, None] = {}
 
     def describe(self) -> str:
@@ -64,8 +70,23 @@ class Reference:
             *declared
         }
         if source.call and is_whole and not (self.edits or self.keeps_state):
-            return contextlib.nullcontext(lambda feeds: self._call(feeds, declared))
+            return self._calling(declared)
         return self.tensors(None, note=True)
+
+    @contextlib.contextmanager
+    def _calling(self, declared: Mapping[Ref, str]) -> Iterator[Run]:
+        """A Python call can't be stopped, so a model with loops first shows in a session that it ends."""
+        with self.tensors(None) if self.loops else contextlib.nullcontext(lambda feeds: feeds) as in_session:
+
+            def run(feeds: Arrays) -> Arrays:
+                try:
+                    in_session(feeds)
+                except RunError as error:
+                    if error.is_timeout:
+                        raise
+                return self._call(feeds, declared)
+
+            yield run
 
     def _call(self, feeds: Arrays, declared: Mapping[Ref, str]) -> Arrays:
         assert self.source.call
@@ -105,7 +126,7 @@ class Reference:
         needed = needed_by(setup, whole)
         graph_def = self._write(needed | repaired, fed)
         wanted = {name: str(fed.get(ref) or renamed(ref)) for name, ref in fetches.items()}
-        with session(graph_def) as opened:
+        with session(graph_def, self.seconds) as opened:
             is_restored = False
 
             def run(feeds: Arrays) -> Arrays:

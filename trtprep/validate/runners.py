@@ -20,8 +20,9 @@ Results = list[list[np.ndarray]]
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
-def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value]) -> Results:
-    return list(map(list, zip(*run_model(model, all_feeds(model, samples), values))))
+def run_graph(model: Model, samples: Sequence[Sample], values: Sequence[Value], seconds: float) -> Results:
+    feeds = all_feeds(model, samples)
+    return list(map(list, zip(*run_model(model, feeds, values, seconds if model.loops() else None))))
 
 
 def all_feeds(model: Model, samples: Sequence[Sample]) -> list[dict[str, np.ndarray]]:
@@ -62,6 +63,7 @@ def run_session(model: Path | bytes, feeds: Sequence[Mapping[str, np.ndarray]], 
     # The file is under test, not what ONNX Runtime would make of it.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     # An input that TensorRT can't bind has a wider type in the file.
     types = {each.name: _DTYPES.get(each.type, each.type[len("tensor(") : -1]) for each in session.get_inputs()}

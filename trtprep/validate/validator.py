@@ -25,7 +25,7 @@ from trtprep.rewrite.stage import rewrite_steps
 from trtprep.validate.checker import WHOLE_MODEL, Checker
 from trtprep.validate.compare import Tolerance
 from trtprep.validate.data import read_samples
-from trtprep.validate.oracle import Oracle
+from trtprep.validate.oracle import EndlessLoop, Oracle
 from trtprep.validate.probes import plugin_inputs, replaced_tensors
 from trtprep.validate.reference import Reference
 from trtprep.validate.runners import Results, run_graph, run_onnx, run_saved_model
@@ -52,13 +52,19 @@ class Validator:
         self._given_count = len(given)
         self.waived: list[Edit] = []
         try:
-            self.original = Oracle(Reference(source, selection, frozen), given).ask(generate_for=frozen)
+            self.original = Oracle(Reference(source, selection, frozen, options.timeout), given).ask(
+                generate_for=frozen
+            )
+        except EndlessLoop:
+            raise
         except ConversionError:
             # The model's asserts may hold for real data only. They have no part in its answers.
             self.waived = [Silence(node.origin) for node in frozen.graph.walk() if node.op == "Assert" and node.origin]
             if given or not self.waived:
                 raise
-            self.original = Oracle(Reference(source, selection, frozen, self.waived), []).ask(generate_for=frozen)
+            self.original = Oracle(Reference(source, selection, frozen, options.timeout, self.waived), []).ask(
+                generate_for=frozen
+            )
         self.oracle = self.original
 
     def check_frozen(self, model: Model, stage: Stage) -> None:
@@ -146,12 +152,14 @@ class Validator:
             return self.original
         if None in edits:
             return Oracle(None, self.original.samples, "the source is in training mode, and no small edit changes that")
-        twin = Reference(self.source, self.selection, self.frozen, [*self.waived, *filter(None, edits)])
+        twin = Reference(
+            self.source, self.selection, self.frozen, self.options.timeout, [*self.waived, *filter(None, edits)]
+        )
         return Oracle(twin, self.original.samples).ask()
 
     def _check_graph(self, model: Model, oracle: Oracle, replaced: list[Value], with_expected: bool) -> list[Check]:
         def run(samples: Sequence[Sample], inner: Sequence[Value]) -> Results:
-            return run_graph(model, samples, [*model.graph.results, *inner])
+            return run_graph(model, samples, [*model.graph.results, *inner], self.options.timeout)
 
         return Checker(oracle, self.tolerance).check(model, run, replaced, with_expected)
 
