@@ -81,6 +81,7 @@ def test_every_flag_is_documented(capsys):
         ("nested_jit", "PartitionedCall"),
         ("addn_batch", "AddN"),
         ("training_and_debug", "Assert"),
+        ("small_detector", "Identity"),
     ],
 )
 def test_sample_shows_before_and_after(tmp_path, sample, gone):

@@ -52,6 +52,7 @@ INTERFACE = [
     Flag("strip_prefix", "PREFIX", "take this off every name that starts with it"),
     Flag("nchw", "NAME", "put this input's or output's channels first", repeats=True),
     Flag("input_dtype", "NAME=TYPE", "take this input in another type", repeats=True),
+    Flag("pad_output", "NAME=LENGTH", "give an output of varying length this one, and add NAME_count", repeats=True),
 ]
 GRAPH = [
     Flag("addn", "|".join(ADDN_MODES), "what AddN's batch of constants becomes; default: auto"),
@@ -71,7 +72,13 @@ TOLERANCES = [
     Flag("atol", "A", "absolute tolerance; default: 1e-4 of a tensor's largest value", type=float),
 ]
 CHECKS = [
-    Flag("data", "FILE.npz", "feeds (NAME or in/NAME) and, optionally, expected outputs (out/NAME)", is_path=True),
+    Flag(
+        "data",
+        "FILE.npz",
+        "feeds (NAME or in/NAME) and any expected outputs (out/NAME), or a folder of pictures",
+        is_path=True,
+    ),
+    Flag("pixels", "BLACK..WHITE", "the range that pictures are scaled to, for an input of floats"),
     *TOLERANCES,
     Flag("timeout", "SECONDS", f"for a model with loops to run one sample; default: {DEFAULT_TIMEOUT}", type=float),
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,8 @@ class Options:
     opset: int | None
     write_saved_model: bool
     timeout: float
+    padded_outputs: dict[str, int]
+    pixels: tuple[float, float] | None
     rewrites: tuple[Callable[..., Any], ...]
     onnx_edits: tuple[Callable[..., Any], ...]
     is_auto: bool  # is the target still to be found on this machine?
@@ -108,6 +111,8 @@ def _parse(
     opset: int | str | None = None,
     write_saved_model: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    pad_output: Names | Mapping[str, Any] = (),
+    pixels: str | None = None,
     rewrites: Functions = (),
     onnx_edits: Functions = (),
 ) -> Options:
@@ -117,8 +122,9 @@ def _parse(
         inputs = [entry for text in _texts(input) for entry in parse_inputs(text)]
     bindings = set.items() if isinstance(set, Mapping) else map(parse_binding, _texts(set))
     data_path = None if data is None else Path(data).expanduser()
-    if data_path and not data_path.is_file():
-        raise InputError(f"--data: there is no file '{data_path}'.", "Give a file written by numpy.savez.")
+    if data_path and not (data_path.is_file() or data_path.is_dir()):
+        remedy = "Give a file written by numpy.savez, or a folder of pictures."
+        raise InputError(f"--data: there is no file '{data_path}'.", remedy)
     if data_path and not validate:
         raise InputError("--data is only used for validation, which --no-validate turns off.", "Drop one of them.")
     target, precision = _one_of("--target", target, TARGET_NAMES), _one_of("--precision", precision, PRECISIONS)
@@ -170,6 +176,8 @@ def _parse(
         opset=None if opset is None else int(_one_of("--opset", str(opset), list(map(str, OPSETS)))),
         write_saved_model=write_saved_model,
         timeout=timeout,
+        padded_outputs={name: _length(text) for name, text in _pairs("--pad-output", pad_output, "NAME=100").items()},
+        pixels=None if pixels is None else _pixel_range(pixels, data_path),
         rewrites=_functions("rewrites", rewrites),
         onnx_edits=_functions("onnx_edits", onnx_edits),
         is_auto=target == "auto",
@@ -191,6 +199,20 @@ def _pairs(flag: str, given: Names | Mapping[str, str], form: str) -> dict[str, 
         if len(pair) != 2 or not all(pair) or not text.isprintable():
             raise InputError(f"{flag} '{text}' is not a pair of names.", f"Write it as {form}.")
     return _once_each(flag, ((first, second) for first, second in pairs))
+
+
+def _length(text: str) -> int:
+    if (length := parse_range(text).fixed) is None:
+        raise InputError(f"--pad-output takes one length, not the range {text}.", "Give the largest.")
+    return length
+
+
+def _pixel_range(text: str, data: Path | None) -> tuple[float, float]:
+    if not (found := re.fullmatch(r" *(-?\d+(?:\.\d+)?) *\.\. *(-?\d+(?:\.\d+)?) *", str(text))):
+        raise InputError(f"--pixels '{text}' is not a range.", "Write black's value and white's, as 0..1.")
+    if not (data and data.is_dir()):
+        raise InputError("--pixels is for a folder of pictures in --data.", "Drop it.")
+    return float(found[1]), float(found[2])
 
 
 def _functions(option: str, given: Functions) -> tuple[Callable[..., Any], ...]:

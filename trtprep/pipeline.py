@@ -254,6 +254,7 @@ class Conversion:
             rtol=options.rtol,
             atol=options.atol,
             is_half=stages.is_half,
+            detections=stages.detections,
             settings=options.settings,
             built=self._built,
             **(stages.reduced._asdict() if stages.reduced else {}),

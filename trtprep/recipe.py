@@ -21,7 +21,7 @@ _KEYS = FLAGS | {
         Flag("name", "NAME", ""),
     )
 }
-_AS_TABLES = ("input", "set", "rename", "input_dtype")
+_AS_TABLES = ("input", "set", "rename", "input_dtype", "pad_output")
 _AS_LISTS = ("target", "tags")
 
 

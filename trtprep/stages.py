@@ -39,7 +39,7 @@ from trtprep.specs import Range
 from trtprep.tfbridge.graph_def import write_graph_def, write_saved_model
 from trtprep.tfbridge.shapes import infer_graph
 from trtprep.validate.compare import Tolerance
-from trtprep.validate.probes import hidden_tensors, plugin_inputs
+from trtprep.validate.probes import detection_outputs, hidden_tensors, shielded_tensors
 from trtprep.validate.runners import all_feeds
 from trtprep.validate.samples import candidate_samples
 from trtprep.validate.validator import Validator
@@ -63,6 +63,7 @@ class Stages:
         self.validator: Validator | None = None
         self.is_half = self.is_batched = self.has_unchecked_edits = False
         self.reduced: Reduced | None = None
+        self.detections: list[str] = []
         self.exported: Export | None = None
         self.frozen: Model | None = None  # a copy from before anything was checked or changed
 
@@ -151,19 +152,24 @@ class Stages:
         try:
             return Export(self.model, inner, self.options, stage)
         except Blocked as error:
-            remedy = self.cut_around(error.nodes) or Remedy("")
+            advised = {id(each.why): each.why.options for each in error.blockers}
+            only = next(iter(advised.values())) if len(advised) == 1 else None  # its own remedy then needs no cut
+            remedy = Remedy("", only) if only else self.cut_around(error.nodes) or Remedy("")
             raise Blocked(error.blockers, *remedy) from None
 
     def export(self, stage: Stage) -> None:
         self.progress("exporting to ONNX")
         model, path, wider = self.model, self.folder / files.ONNX, self.folder / "with-inner.onnx"
         self._take_in_edits()
-        inner = list(dict.fromkeys([*plugin_inputs(model), *hidden_tensors(model).values()])) if self.validator else []
+        inner = (
+            list(dict.fromkeys([*shielded_tensors(model), *hidden_tensors(model).values()])) if self.validator else []
+        )
         self.exported = export = self.map_to_onnx(inner, stage)
         if inner:
             export.write_with_inner(wider)
         counts = export.write(path)
         self._describe(stage)
+        self.report.outputs = [Tensor.of(name, "", export.shapes[name]) for name in model.outputs]
         for tensor in (*self.report.inputs, *self.report.outputs):
             tensor.dtype = export.dtypes[tensor.name]
         stage.nodes = counts["nodes"]
@@ -181,6 +187,7 @@ class Stages:
             stage.checks.append(Check(node.name, "output", "unverified", detail))
         if self.options.precision != "fp32":
             self._reduce_precision(export, stage)
+        self.detections = detection_outputs(model)
         self.is_batched = leads_with_batch(model)
 
     def _edit_onnx(self, edit: Callable[[Any], Any], export: Export, stage: Stage) -> None:

@@ -23,6 +23,7 @@ class Target:
     is_strongly_typed: bool = True  # can it take precision from the graph alone?
     has_precision_flags: bool = False
     pins_layers: bool = True  # can trtexec be told to keep a layer in FP32?
+    most_nms_boxes: int = 5000  # that its own NMS considers
     trtexec: str = "trtexec"
     workspace_flag: str = "--memPoolSize=workspace:{}"
     default_workspace: int | None = None  # MiB

@@ -27,7 +27,7 @@ def add_parser(commands: Any) -> None:
     parser = add_command(commands, "inspect", "show what a model holds, what blocks it, and how to convert it", run)
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL_HELP}, or a bundle")
     add_flags(parser, "what to look at", flags.WHAT)
-    add_flags(parser, "how it would be converted", flags.GRAPH)
+    add_flags(parser, "how it would be converted", [*flags.INTERFACE, *flags.GRAPH])
 
 
 def run(arguments: argparse.Namespace) -> None:

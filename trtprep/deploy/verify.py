@@ -14,6 +14,7 @@ from trtprep.errors import ConversionError, InputError, listing
 from trtprep.manifest import Manifest, read_manifest
 from trtprep.report.model import Check
 from trtprep.validate.compare import Tolerance, compare, proves_nothing
+from trtprep.validate.detections import in_reference_order
 from trtprep.validate.reduced import compare_reduced
 
 _UNCHECKED = "the bundle has no golden data to check against."
@@ -63,7 +64,10 @@ def _compared(
     tolerance = Tolerance(
         manifest.rtol if rtol is None else rtol, manifest.atol if atol is None else atol, manifest.is_half
     )
-    checks = []
+    found = [name for name in manifest.detections if name in expected]
+    wants, gots = ([{name: each[name] for name in found}] for each in (expected, outputs))
+    (ordered,), checks = in_reference_order(wants, gots, tolerance)
+    outputs = outputs | dict(ordered)
     for name, want in expected.items():
         if manifest.precision == "fp32":
             check = compare(name, "output", [want], [outputs[name]], tolerance)

@@ -20,7 +20,7 @@ from trtprep.tfbridge.ops import is_pure, op_def
 
 # The import turns these into other things.
 _IMPORTED = (*SWITCH, *MERGE, *ENTER, *EXIT, *NEXT_ITERATION, "LoopCond", "IdentityN", "Rank", "PlaceholderWithDefault")
-_NEEDED_OPERATORS = {"Where": "NonZero", "Unique": "Unique", "NonMaxSuppression": "NonMaxSuppression"}
+_NEEDED_OPERATORS = {"Where": "NonZero", "Unique": "Unique"}
 
 
 def exported_ops() -> frozenset[str]:

@@ -9,12 +9,13 @@ from trtprep.export.refusals import Unsupported, lacking_operator
 from trtprep.export.tensors import Constant
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.order import reachable
+from trtprep.options import Options
 from trtprep.targets import Target
 
 _MOST_AXES = 8
 _VARYING = {"TopK": "TopK with a varying K", **dict.fromkeys(("Conv", "ConvTranspose"), "Conv with a varying kernel")}
 # For each op, the inputs whose values decide the shape of its result.
-_SIZE_INPUTS = {
+SIZE_INPUTS = {
     **dict.fromkeys(("Reshape", "Tile", "BroadcastTo", "Pad", "PadV2", "MirrorPad", "TopKV2", "ResizeBilinear"), (1,)),
     "Fill": (0,),
     "Slice": (2,),
@@ -22,15 +23,20 @@ _SIZE_INPUTS = {
 }
 
 
+def is_binding(options: Options) -> bool:
+    """An export for TensorRT-RTX that stops before the build may be meant for another runtime."""
+    return options.reaches("build") or options.target.version is not None
+
+
 def check_legal(node: Node, added: Sequence[Any], target: Target) -> None:
     for each in added:
         varies = each.op in _VARYING and not isinstance(each.inputs[1], Constant)
         if (needed := _VARYING[each.op] if varies else each.op) in target.lacks:
-            raise lacking_operator(needed, target)
+            raise node.attrs.get("if_refused") or lacking_operator(needed, target)
     if any((value.rank or 0) > _MOST_AXES for value in (*node.inputs, *node.outputs)):
         raise Unsupported(f"TensorRT's tensors have at most {_MOST_AXES} axes", "Merge neighbouring axes.")
     # TensorRT-RTX says this itself. For another machine, it would only show there.
-    sizes = [node.inputs[position] for position in _SIZE_INPUTS.get(node.op, ())] if target.version else []
+    sizes = [node.inputs[position] for position in SIZE_INPUTS.get(node.op, ())] if target.version else []
     for value in reachable(sizes, _sources):
         if value.op == "Input" and value.node.graph.owner is None:
             raise Unsupported(

@@ -10,7 +10,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trtprep.errors import ConversionError
-from trtprep.export.legality import check_legal
+from trtprep.export.legality import check_legal, is_binding
 from trtprep.export.lowering.complex_numbers import is_complex, is_paired
 from trtprep.export.opsets import mapping_opset
 from trtprep.export.own_ops import OWN_MAPPINGS
@@ -18,7 +18,7 @@ from trtprep.export.refusals import Blocker, Unsupported, describe
 from trtprep.export.tensors import Constant, OnnxBuilder, Tensor
 from trtprep.export.tf2onnx_ops import map_with_tf2onnx
 from trtprep.graph.ir import Graph, Node, Value
-from trtprep.graph.kinds import AXIS_INPUT, REDUCTIONS, has_effect
+from trtprep.graph.kinds import AXIS_INPUT, NMS, REDUCTIONS, has_effect
 from trtprep.graph.model import Model
 from trtprep.graph.names import PLUGIN_DOMAIN
 from trtprep.options import Options
@@ -79,8 +79,7 @@ class _Mapper:
             count = len(self.build.nodes)
             try:
                 outputs = self._map(node, [self.tensors[value] for value in node.inputs])
-                # An export for TensorRT-RTX that stops before the build may be meant for another runtime.
-                if self.options.reaches("build") or self.options.target.version:
+                if is_binding(self.options):
                     check_legal(node, self.build.nodes[count:], self.options.target)
             except Unsupported as reason:
                 if _is_to_blame(node):
@@ -102,6 +101,8 @@ class _Mapper:
             raise Unsupported(", and it is not unrolled since ".join(reasons), remedy)
         if "refused" in node.attrs:
             raise node.attrs["refused"]
+        if node.op in NMS and "NonMaxSuppression" in self.options.target.lacks and "if_refused" in node.attrs:
+            raise node.attrs["if_refused"]
         if (has_effect(node) and not node.regions) or node.op == "State":
             raise Unsupported("an engine can't have effects, and --skip left it", "Drop that --skip.")
         if node.op == "Const":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trtprep.errors import listing
 from trtprep.graph.kinds import ops
@@ -15,9 +15,9 @@ KEEP_A_MASK = "Keep the full length and a mask, as with tf.where(mask, x, 0)."
 
 
 class Unsupported(Exception):
-    def __init__(self, reason: str, remedy: str = ON_THE_HOST) -> None:
+    def __init__(self, reason: str, remedy: str = ON_THE_HOST, options: dict[str, Any] | None = None) -> None:
         super().__init__(reason, remedy)
-        self.reason, self.remedy = reason, remedy
+        self.reason, self.remedy, self.options = reason, remedy, options
 
 
 class Blocker(NamedTuple):
@@ -66,9 +66,7 @@ def refusal(op: str) -> Unsupported:
 
 
 def lacking_operator(onnx_op: str, target: Target) -> Unsupported:
-    if onnx_op == "NonMaxSuppression":
-        return Unsupported(f"{target.title} has no {onnx_op}", "Return boxes and scores, and suppress on the host.")
-    if onnx_op in ("NonZero", "Unique", "Compress"):
+    if onnx_op in ("NonZero", "Unique", "Compress", "NonMaxSuppression"):
         return Unsupported(
             f"the length of its result depends on the data, and {target.title} has no {onnx_op}", KEEP_A_MASK
         )

@@ -36,6 +36,7 @@ class Export:
         lower(Editor(lowered, options, stage), for_int8)
         build = OnnxBuilder(Namer([*lowered.inputs, *lowered.outputs], COUNTER))
         self.graph, tensors = map_graph(lowered, build, options, self.source_ops)
+        self.shapes = {name: value.shape for name, value in lowered.outputs.items()}
         self.dtypes = {name: value.dtype for name, value in (lowered.inputs | lowered.outputs).items()}
         layout = Layout(build, LAYOUT_RULES)
         layout.settle(self.graph)

@@ -28,7 +28,7 @@ _MAKE_CONSTANT = "Make its axes and sizes constants, or compute it on the host."
 # The handlers that the operator sweep vouches for, given what the lowerings leave to them.
 TRUSTED = ops(
     """Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atanh BatchMatMul BatchMatMulV2 BiasAdd
-    BroadcastTo Cast Ceil CombinedNonMaxSuppression ConcatV2 Cos Cosh Cumsum DepthToSpace Div Einsum Elu Erf Exp
+    BroadcastTo Cast Ceil ConcatV2 Cos Cosh Cumsum DepthToSpace Div Einsum Elu Erf Exp
     ExpandDims Floor Gather GatherNd GatherV2 IsNan LRN LeakyRelu LogSoftmax LogicalAnd LogicalNot LogicalOr
     MatMul Max Mean Min Mul Neg NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
     Pack Pow Prod Range RealDiv Reciprocal Relu Relu6 Reshape ReverseSequence Round Rsqrt Selu Shape Sigmoid Sign

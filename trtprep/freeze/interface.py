@@ -38,7 +38,14 @@ def adapt_interface(model: Model, selection: Selection, options: Options, stage:
         )
         if order:
             model.ranges[name] = tuple(model.ranges[name][axis] for axis in order)
+    lengths = {
+        _find("--pad-output", typed, {n: names[n] for n in model.outputs}): n
+        for typed, n in options.padded_outputs.items()
+    }
     model.output_names = [names[name] for name in model.output_names]
+    selection.outputs = {names[name]: ref for name, ref in selection.outputs.items()}
+    for name, length in lengths.items():
+        _pad_output(model, selection, names[name], length, stage)
     model.graph.results = [
         Builder(model.graph, f"{name}/nchw").op("Transpose", value, order) if order else value
         for name, value in model.outputs.items()
@@ -46,8 +53,7 @@ def adapt_interface(model: Model, selection: Selection, options: Options, stage:
     ]
     model.ranges = {names[name]: sizes for name, sizes in model.ranges.items()}
     selection.inputs = {names[name]: ref for name, ref in selection.inputs.items()}
-    selection.outputs = {names[name]: ref for name, ref in selection.outputs.items()}
-    if first or dtypes:
+    if first or dtypes or lengths:
         tidy(model.graph)
         infer_graph(model.graph)
 
@@ -71,6 +77,25 @@ def _adapt_input(param: Value, dtype: str, order: tuple[int, ...] | None, build:
         value = build.op("Transpose", value, np.argsort(order).tolist())
     for node, position in uses:
         node.set_input(position, value)
+
+
+def _pad_output(model: Model, selection: Selection, name: str, length: int, stage: Stage) -> None:
+    value, build, count_name = model.outputs[name], Builder(model.graph, f"{name}/padded"), f"{name}_count"
+    if value.shape is None or None not in value.shape:
+        raise InputError(f"--pad-output: '{name}' has no axis of varying length.", "Drop the flag.")
+    if count_name in selection.edges:
+        raise InputError(f"--pad-output: the name '{count_name}' is taken.", "Free it with --rename.")
+    axis = value.shape.index(None)
+    count = build.op("Minimum", build.op("Squeeze", build.sizes(value, axis, axis + 1)), length)
+    is_along = np.eye(len(value.shape), dtype="int32")[axis]
+    cut = build.op("Slice", value, 0 * is_along, build.op("Pack", *(count if each else -1 for each in is_along)))
+    padded = build.op("Pad", cut, build.op("Mul", build.op("Sub", length, count), np.outer(is_along, np.int32([0, 1]))))
+    model.graph.results = [*(padded if each == name else old for each, old in model.outputs.items()), count]
+    model.output_names.append(count_name)
+    edge = selection.edges[name] = selection.edges[name]._replace(padding=(axis, length))
+    selection.edges[count_name] = edge._replace(order=None, is_count=True)
+    selection.outputs[count_name] = selection.outputs[name]
+    stage.record("pad_output", f"cut or padded with zeros to {length}, with a count beside it", [name])
 
 
 def _channels_first(name: str, value: Value) -> tuple[int, ...]:
@@ -128,7 +153,7 @@ def _find(flag: str, typed: str, names: Mapping[str, str]) -> str:
     known: Collection[str] = dict.fromkeys([*names, *names.values()])
     by_name = {new: old for old, new in names.items()} | {old: old for old in names}
     if (found := by_name.get(typed) or by_name.get(typed.removesuffix(":0"))) is None:
-        role = "input" if flag == "--input-dtype" else "input or output"
+        role = {"--input-dtype": "input", "--pad-output": "output"}.get(flag, "input or output")
         remedy = suggestion(typed, known) or f"Choose from {listing(names)}."
         raise InputError(f"{flag}: the model has no {role} '{typed}'.", remedy)
     return found

@@ -31,6 +31,8 @@ class Edge(NamedTuple):
     dtype: str
     shape: Shape
     order: tuple[int, ...] | None
+    padding: tuple[int, int] | None = None  # an axis, and the length that it is cut or padded to
+    is_count: bool = False  # does the engine return only how much of that length is filled?
 
 
 @dataclass

@@ -7,6 +7,7 @@ Ops are TensorFlow's, and these of our own:
     Update  (state, old, new): one write       If      (predicate), with regions "then" and "else"
     While   (initial values), with regions "cond" and "body", whose parameters are the carried values
     Plugin  a TensorRT plugin. attrs["stand_in"] is a graph of what it replaced, whose attrs["reads"] are its inputs
+    Suppress  in the export only: any non-max suppression, as export/lowering/nms.py defines it
     Onnx    in the export only: the ONNX op attrs["op"], with its outputs' attrs["types"]
 
 A region uses values of the graphs around it directly, and every Const lives in the outermost graph.

@@ -16,6 +16,10 @@ CONVOLUTION = ops("Conv2D Conv3D DepthwiseConv2dNative")
 INTERPOLATING_RESIZE = ops("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate")
 FAKE_QUANT = ops("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
 QUANTISE_AND_BACK = ops("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4")
+NMS = ops(
+    """NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
+    NonMaxSuppressionWithOverlaps"""
+)
 REDUCTIONS = ops("Sum Mean Prod Max Min All Any")
 RESHAPING = ops("Reshape Squeeze ExpandDims")
 ELEMENTWISE = ops(

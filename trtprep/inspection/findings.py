@@ -94,7 +94,7 @@ def describe_changes(result: Inspection, stages: Stages) -> None:
     if not result.command:
         result.choices = [choice.partition(_EXAMPLE)[0] for choice in result.choices]
     elif result.blockers:
-        result.choices.append("The command leaves the blocked part to the host. Check its cut, and any size in it.")
+        result.choices.append("The command gets round the blockers as their remedies say. Check its cuts and sizes.")
     unknown = "cut off, or not needed" if result.command else "not reached, since the run stops earlier"
     for loop in result.loops:
         loop.action = fates.get(loop.nodes[0], unknown)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.model import Model
 from trtprep.rewrite.constants import folded
 from trtprep.rewrite.driver import Editor, rewrite
 
@@ -18,7 +17,7 @@ def unbatch_addn_constants(node: Node, editor: Editor) -> Value | None:
 
     --addn broadcast never makes an input, and --addn placeholder always does.
     """
-    done = editor.once(_nothing_done)
+    done = editor.notes
     for value in node.inputs:
         if value not in done:
             done[value] = _replace_constant(value, editor)
@@ -28,10 +27,6 @@ def unbatch_addn_constants(node: Node, editor: Editor) -> Value | None:
     if any(operand.op == "Input" and operand.name in editor.model.constants for operand in operands):
         editor.summary = "AddN's constant turned into an input, with its value in constants.npz"
     return functools.reduce(lambda total, operand: editor.op("AddV2", total, operand), operands)
-
-
-def _nothing_done(model: Model) -> dict[Value, Value | None]:
-    return {}
 
 
 def _replace_constant(value: Value, editor: Editor) -> Value | None:

@@ -39,6 +39,7 @@ class Editor(Builder):
         self.edits: list[Edit | None] = []
         self.summary = ""
         self.changes_meaning = False
+        self.notes: dict[Any, Any] = {}  # for a rewrite's own use, during one pass over the model
         self._shared: dict[Any, Any] = {}
 
     def once(self, compute: Callable[[Model], T]) -> T:
@@ -69,7 +70,7 @@ def rewrite(summary: str, ops: Collection[str] | None = None) -> Callable[[Calla
 def apply(step: Rewrite, editor: Editor) -> bool:
     """Offer every node to the rewrite, and return whether the model changed."""
     changed, dead = False, []
-    editor._shared = {}
+    editor.notes, editor._shared = {}, {}
     for node in [node for node in editor.model.graph.walk() if step.ops is None or node.op in step.ops]:
         if node not in node.graph.members:
             continue

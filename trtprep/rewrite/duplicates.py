@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.model import Model
 from trtprep.rewrite.driver import Editor, rewrite
 from trtprep.tfbridge.ops import is_pure
 
@@ -21,14 +20,10 @@ def merge_duplicates(node: Node, editor: Editor) -> list[Value] | None:
         key = (node.op, tuple(sorted(node.attrs.items())), node.inputs)
     else:
         return None
-    seen = editor.once(_nothing_seen)
+    seen = editor.notes
     for graph in node.graph.enclosing():
         first = seen.get((graph, key))
         if first is not None and first in graph.members:
             return first.outputs
     seen[node.graph, key] = node
     return None
-
-
-def _nothing_seen(model: Model) -> dict[Any, Node]:
-    return {}

@@ -32,7 +32,9 @@ class Builder:
         floats = next((item.dtype for item in inputs if isinstance(item, Value) and item.is_float), "float32")
         values = [item if isinstance(item, Value) else self.literal(item, floats) for item in inputs]
         given = {key: tuple(value) if isinstance(value, list) else value for key, value in attrs.items()}
-        node = self.graph.add(op, self.name, values, given if op == "Onnx" else read_attrs(op, {}) | given)
+        node = self.graph.add(
+            op, self.name, values, given if op in ("Onnx", "Suppress") else read_attrs(op, {}) | given
+        )
         infer_node(node)
         return node
 

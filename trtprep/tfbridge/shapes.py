@@ -58,6 +58,9 @@ def infer_node(node: Node) -> None:
         for region in node.regions.values():
             infer_graph(region)
         node.set_types(node.attrs["types"])
+    elif node.op == "Suppress":
+        batch, most = (node.inputs[1].shape or ())[:-1], node.attrs["most"]
+        node.set_types([("int32", (*batch, most)), ("float32", (*batch, most)), ("int32", batch)])
     elif node.op == "Plugin":
         for param, value in zip(node.attrs["reads"], node.inputs):
             param.shape = value.shape

@@ -7,13 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from trtprep.freeze.nodes import Ref
+from trtprep.freeze.source import Arrays
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
 from trtprep.report.model import Check
 from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.compare import Tolerance, compare, is_lost_in_noise, is_stray, proves_nothing
+from trtprep.validate.detections import in_reference_order
 from trtprep.validate.oracle import Oracle
-from trtprep.validate.probes import depends_on_data, follows_rounding, hidden_tensors
+from trtprep.validate.probes import depends_on_data, detection_outputs, follows_rounding, hidden_tensors
 from trtprep.validate.runners import Results
 from trtprep.validate.samples import Sample
 
@@ -64,19 +66,32 @@ class Checker:
             checks.append(check)
             if check.status == "unverified":  # then it can't vouch for an output either
                 hidden = {name: value for name, value in hidden.items() if value.source != source}
-        for (name, value), got in zip(model.outputs.items(), results):
+        outputs, found = dict(zip(model.outputs, results)), detection_outputs(model)
+        answers, reordered = self._in_order(found, oracle.answers or [], outputs)
+        given, reordered_too = self._in_order(found, expected, outputs)
+        checks += [*reordered, *reordered_too]
+        for name, value in model.outputs.items():
             if name in model.states.values():
                 continue
             if oracle.answers:
-                checks.append(
-                    self._output(name, value, got, wanted[str(hidden[name].source)] if name in hidden else None)
-                )
+                before = wanted[str(hidden[name].source)] if name in hidden else None
+                checks.append(self._output(name, value, answers[name], before, found))
             if expected and name in expected[0]:  # the user's samples come first
-                given = [each[name] for each in expected]
-                checks.append(compare(name, "expected", given, got[: len(given)], self.tolerance))
+                wants = [each[name] for each in expected]
+                checks.append(compare(name, "expected", wants, given[name][: len(wants)], self.tolerance))
             elif not oracle.answers:
                 checks.append(unverified[name])
         return checks + (self._stream(model, run, results) if model.states and oracle.answers else [])
+
+    def _in_order(
+        self, detections: list[str], wants: Sequence[Arrays], outputs: dict[str, Series]
+    ) -> tuple[dict[str, Series], list[Check]]:
+        if not (names := [name for name in detections if wants and name in wants[0]]):
+            return outputs, []
+        gots = [{name: outputs[name][at] for name in names} for at in range(len(wants))]
+        wants = [{name: np.asarray(each[name]) for name in names} for each in wants]
+        ordered, checks = in_reference_order(wants, gots, self.tolerance)
+        return outputs | {name: [each[name] for each in ordered] for name in names}, checks
 
     def _stream(self, model: Model, run: Runner, results: Results) -> list[Check]:
         """Feed the state back, and compare with the source, which keeps its own."""
@@ -96,12 +111,18 @@ class Checker:
             if name in answers[0]
         ]
 
-    def _output(self, name: str, value: Value, got: Series, before_squashing: Series | None) -> Check:
+    def _output(
+        self, name: str, value: Value, got: Series, before_squashing: Series | None, detections: list[str]
+    ) -> Check:
         wants = self.oracle.output(name)
         check = compare(name, "output", wants, got, self.tolerance)
         self._weigh(check, value, wants, got, lambda: self.oracle.nudged.output(name))
         reason = check.status == "passed" and proves_nothing(wants, self.tolerance)
-        if reason and proves_nothing(before_squashing or wants, self.tolerance) and depends_on_data(value):
+        if reason and name in detections:  # one class, or a list that is always full, is fine if the boxes vary
+            if all(proves_nothing(self.oracle.output(each), self.tolerance) for each in detections):
+                check.status = "unverified"
+                check.detail = "no sample yields a detection, which proves nothing; give real pictures with --data"
+        elif reason and proves_nothing(before_squashing or wants, self.tolerance) and depends_on_data(value):
             check.status = "unverified"
             check.detail = f"'{name}' {reason}, which proves nothing; give real inputs with --data"
         return check

@@ -16,11 +16,11 @@ from trtprep.validate.samples import Sample
 _HOW_TO_SAVE = 'Write it with numpy.savez(path, **{"in/NAME": feed, "out/NAME": expected}).'
 
 
-def read_samples(path: Path, model: Model, bound: list[str]) -> list[Sample]:
+def read_samples(path: Path, model: Model, bound: list[str], pixels: tuple[float, float] | None) -> list[Sample]:
     """Return the file's rows, split into batches that the engine takes. Feeds for `bound` inputs are ignored."""
     feeds: dict[str, np.ndarray] = {}
     expected: dict[str, np.ndarray] = {}
-    for key, array in _read_arrays(path).items():
+    for key, array in (_read_pictures(path, model, pixels) if path.is_dir() else _read_arrays(path)).items():
         side, _, name = (
             key.partition("/") if key.startswith(("in/", "out/")) and key not in model.inputs else ("in", "", key)
         )
@@ -39,6 +39,12 @@ def read_samples(path: Path, model: Model, bound: list[str]) -> list[Sample]:
         for name, array in sample.feeds.items():
             _check_shape(name, array.shape, feeds[name].shape, model)
     return samples
+
+
+def _read_pictures(folder: Path, model: Model, pixels: tuple[float, float] | None) -> dict[str, np.ndarray]:
+    from trtprep.validate.images import read_images  # most runs need no Pillow
+
+    return read_images(folder, model, pixels)
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

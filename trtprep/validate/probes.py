@@ -5,31 +5,62 @@ from __future__ import annotations
 import math
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import FAKE_QUANT, QUANTISE_AND_BACK, RESHAPING, ops
+from trtprep.graph.kinds import FAKE_QUANT, NMS, QUANTISE_AND_BACK, RESHAPING, ops
 from trtprep.graph.model import Model
-from trtprep.graph.order import ancestors, reachable
+from trtprep.graph.order import ancestors, operands, reachable
 
 # These can map a large error to a small one, or to none.
 _SQUASHING = ops("Softmax Sigmoid Tanh ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Round Sign")
 _PASSING = RESHAPING | ops("Identity Cast Transpose")
 _ROUNDING = ops("Floor Ceil Round Rint") | FAKE_QUANT | QUANTISE_AND_BACK
+_SUPPRESSING = NMS | {"CombinedNonMaxSuppression"}
+_MOST_BEFORE_SUPPRESSION = 32  # tensors; a model may have two for each class and image
 _MOST_ELEMENTS = 16_000_000  # of replaced tensors, for each row of a sample
 
 
 def hidden_tensors(model: Model) -> dict[str, Value]:
     """Map each output that ends in a softmax or its like to the tensor before that."""
-    found = {}
+    found, after = {}, after_suppression(model)
     for name, value in model.outputs.items():
-        while value.op in _PASSING or value.op in _SQUASHING:
+        while value.node not in after and (value.op in _PASSING or value.op in _SQUASHING):
             is_squashed, value = value.op in _SQUASHING, value.node.inputs[0]
             if is_squashed and _is_comparable(value):
                 found[name] = value
     return found
 
 
-def plugin_inputs(model: Model) -> list[Value]:
-    """A check feeds in what a plugin returns, so an error before the plugin shows only in what it reads."""
-    return [v for node in model.plugins() for v in node.inputs if v.source and v.op not in ("Const", "Input", "Plugin")]
+def after_suppression(model: Model) -> dict[Node, None]:
+    """Return the outermost graph's nodes that hold an NMS or follow one."""
+    found: dict[Node, None] = {}
+    for node in model.graph.members:
+        inside = (node, *(each for region in node.regions.values() for each in region.walk()))
+        if any(each.op in _SUPPRESSING for each in inside) or (found and any(v.node in found for v in operands(node))):
+            found[node] = None
+    return found
+
+
+def detection_outputs(model: Model) -> list[str]:
+    after = after_suppression(model)
+    return [name for name, value in model.outputs.items() if value.node in after]
+
+
+def before_suppression(model: Model) -> list[Value]:
+    """Return the tensors of floats that a detector's post-processing reads."""
+    after = after_suppression(model)
+    read = reachable(
+        (value for node in after for value in operands(node) if value.node not in after),
+        lambda value: (
+            () if _is_comparable(value) else value.node.inputs[:2] if value.is_float or value.dtype == "variant" else ()
+        ),
+    )
+    return [value for value in read if _is_comparable(value) and not value.weights]
+
+
+def shielded_tensors(model: Model) -> list[Value]:
+    """Return the tensors whose errors may not show in the outputs: a plugin is not run, and NMS drops most boxes."""
+    read = [v for node in model.plugins() for v in node.inputs if v.source and v.op not in ("Const", "Input", "Plugin")]
+    found = before_suppression(model)
+    return [*read, *found[:: math.ceil(len(found) / _MOST_BEFORE_SUPPRESSION) or 1]]
 
 
 def replaced_tensors(model: Model) -> tuple[list[Value], int]:
@@ -37,6 +68,8 @@ def replaced_tensors(model: Model) -> tuple[list[Value], int]:
     values = [
         v for node in model.graph.members for v in node.outputs if v.is_replacement and v.uses and _is_comparable(v)
     ]
+    after = after_suppression(model)  # there, ties may change the order
+    values = [value for value in values if value.node not in after]
     total = sum(math.prod(size or 1 for size in value.shape or ()) for value in values)
     step = max(1, math.ceil(total / _MOST_ELEMENTS))
     return values[::-step][::-1], len(values)

@@ -13,7 +13,7 @@ from trtprep.freeze.calls import Library
 from trtprep.freeze.cut import cut, stand_in
 from trtprep.freeze.feeds import is_feed
 from trtprep.freeze.nodes import Nodes, Ref, SourceNode, needed_by, read_nodes
-from trtprep.freeze.selection import Selection
+from trtprep.freeze.selection import Edge, Selection
 from trtprep.freeze.source import Arrays, Source
 from trtprep.freeze.tables import initialisers, is_numeric_table
 from trtprep.freeze.variables import VARIABLES
@@ -33,6 +33,18 @@ _NEEDS_SETUP = ("SummaryWriter", "HashTable", "HashTableV2", "MutableHashTableV2
 
 def _is_absent(node: SourceNode) -> bool:
     return (node.op in _NEEDS_SETUP and not is_numeric_table(node)) or bool(is_feed(node) and node.origin)
+
+
+def _at_edge(array: np.ndarray, edge: Edge) -> np.ndarray:
+    if edge.padding:
+        axis, length = edge.padding
+        count = min(array.shape[axis], length)
+        if edge.is_count:
+            return np.array(count, "int32")
+        array = np.pad(
+            array.take(range(count), axis), [(0, (length - count) * (at == axis)) for at in range(array.ndim)]
+        )
+    return array.transpose(edge.order) if edge.order else array
 
 
 class Reference:
@@ -100,14 +112,13 @@ class Reference:
     def _as_source(self, feeds: Arrays) -> dict[Ref, np.ndarray]:
         arrays = {}
         for name, ref in self.selection.inputs.items():
-            (dtype, _, order), array = self.selection.edges[name], feeds[name]
+            (dtype, _, order, *_), array = self.selection.edges[name], feeds[name]
             array = array if dtype == "string" else as_dtype(name, array, dtype)
             arrays[ref] = array.transpose(np.argsort(order)) if order else array
         return arrays
 
     def _as_engine(self, outputs: Arrays) -> Arrays:
-        orders = {name: self.selection.edges[name].order for name in outputs}
-        return {name: array.transpose(orders[name]) if orders[name] else array for name, array in outputs.items()}
+        return {name: _at_edge(array, self.selection.edges[name]) for name, array in outputs.items()}
 
     @contextlib.contextmanager
     def tensors(self, inner: Mapping[str, Ref] | None, note: bool = False, calls: int = 1) -> Iterator[Run]:

@@ -25,8 +25,9 @@ from trtprep.rewrite.stage import rewrite_steps
 from trtprep.validate.checker import WHOLE_MODEL, Checker
 from trtprep.validate.compare import Tolerance
 from trtprep.validate.data import read_samples
+from trtprep.validate.detections import ORDER
 from trtprep.validate.oracle import EndlessLoop, Oracle
-from trtprep.validate.probes import plugin_inputs, replaced_tensors
+from trtprep.validate.probes import replaced_tensors, shielded_tensors
 from trtprep.validate.reference import Reference
 from trtprep.validate.runners import Results, run_graph, run_onnx, run_saved_model
 from trtprep.validate.samples import Sample, candidate_samples
@@ -40,7 +41,7 @@ def given_samples(source: Source, selection: Selection, frozen: Model, options: 
         *(Ref.parse(name).short for name in options.bindings),
         *(ref.short for ref in selection.bindings),
     ]
-    return read_samples(options.data, frozen, bound) if options.data else []
+    return read_samples(options.data, frozen, bound, options.pixels) if options.data else []
 
 
 class Validator:
@@ -118,7 +119,7 @@ class Validator:
             wanted = [names[value] for value in inner]
             return results + (run_onnx(wider, model, samples, wanted, has_inner=wider == path) if inner else [])
 
-        checks = Checker(self.oracle, self.tolerance, names).check(model, run, plugin_inputs(model), True)
+        checks = Checker(self.oracle, self.tolerance, names).check(model, run, shielded_tensors(model), True)
         for check in checks if edit else ():
             check.name += f" after {edit}" * (check.name != WHOLE_MODEL)
         self._conclude(stage, checks, f"after the edit {edit}, the ONNX model" if edit else "the ONNX model")
@@ -165,6 +166,8 @@ class Validator:
 
     def _conclude(self, stage: Stage, checks: list[Check], subject: str) -> None:
         stage.checks += checks
+        for check in (check for check in checks if check.name.startswith(ORDER) and check.status == "passed"):
+            stage.notice(f"In {subject}, {check.detail}.")
         described = [self.oracle.reference.describe()] if self.oracle.reference and self.oracle.answers else []
         expected = ["the expected outputs in --data"] if any(check.kind == "expected" for check in checks) else []
         stage.reference = "; and ".join([*expected, *described]) or None

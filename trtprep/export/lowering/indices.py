@@ -11,6 +11,8 @@ import tensorflow as tf
 
 from trtprep.export.lowering.tracing import Tensor, along, constant, fixed, lowering, product, rank, sizes
 from trtprep.graph.ir import Node, Value
+from trtprep.rewrite.driver import Editor, rewrite
+from trtprep.tfbridge.contents import entries_of
 
 
 def _one_hot(node: Node, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Tensor:
@@ -127,3 +129,27 @@ def split_by_slices(node: Node, x: Tensor, *_: Tensor) -> list[Tensor]:
 
 def _listed(value: Value) -> list[int]:
     return [] if value.known is None else list(value.known.tolist())
+
+
+@rewrite("slices at computed places turned into gathers", ("Slice",))
+def slice_by_gathers(node: Node, editor: Editor) -> Value | None:
+    """Slice(x, [i], [4])  becomes  x[i + range(4)], since TensorRT would take i for a size that depends on the data."""
+    data, starts, counts = node.inputs
+    begin, size = entries_of(starts), entries_of(counts)
+    moving = [axis for axis, start in enumerate(begin or ()) if start is None]
+    if (
+        not begin
+        or not size
+        or not moving
+        or not all(isinstance(count := size[axis], int) and count > 0 for axis in moving)
+    ):
+        return None
+    stays = np.array([axis not in moving for axis in range(len(begin))])
+    fixed_starts = [0 if start is None else start for start in begin]
+    if not all(isinstance(start, int) for start in fixed_starts):
+        return None
+    result = editor.op("Slice", data, fixed_starts, editor.op("SelectV2", stays, editor.cast(counts, "int32"), -1))
+    for axis in moving:
+        start = editor.op("GatherV2", editor.cast(starts, "int32"), axis, 0)
+        result = editor.op("GatherV2", result, editor.op("AddV2", start, editor.op("Range", 0, size[axis], 1)), axis)
+    return result

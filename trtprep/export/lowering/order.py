@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtprep.export.lengths.analysis import pad_varying_lengths
 from trtprep.export.lowering.arithmetic import expand_composites
 from trtprep.export.lowering.bits import expand_bitwise_ops
 from trtprep.export.lowering.branches import hoist_fills
@@ -17,6 +18,7 @@ from trtprep.export.lowering.indices import (
     expand_index_ops,
     flatten_batched_gathers,
     reverse_leading_axes,
+    slice_by_gathers,
     split_by_slices,
 )
 from trtprep.export.lowering.integers import expand_integer_ops, shuffle_integers
@@ -24,6 +26,7 @@ from trtprep.export.lowering.layer_norm import fuse_layer_norms
 from trtprep.export.lowering.lists import make_lists_dense
 from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
 from trtprep.export.lowering.matrices import eliminate
+from trtprep.export.lowering.nms import join_suppressions, lower_suppression, split_combined_nms, trim_suppression
 from trtprep.export.lowering.normalisation import (
     expand_batch_norm,
     expand_cross_entropy,
@@ -51,10 +54,13 @@ from trtprep.export.lowering.windows import gather_patches, pool_by_gathers
 from trtprep.rewrite.constants import fold_constants
 from trtprep.rewrite.driver import Editor, Rewrite, apply
 from trtprep.rewrite.duplicates import merge_duplicates
+from trtprep.rewrite.loops.lists import simplify_lists
+from trtprep.rewrite.loops.maps import batch_map_loops
 from trtprep.rewrite.no_ops import remove_no_ops
 from trtprep.rewrite.reshapes import simplify_reshapes
 from trtprep.tfbridge.shapes import infer_graph
 
+_SUPPRESSION = [split_combined_nms, join_suppressions, trim_suppression, lower_suppression]
 # These need the dtypes that the model was written with.
 _ON_SOURCE_TYPES = [split_complex_numbers, expand_bitwise_ops, nudge_rounded_sizes]
 _LOOPS = [fuse_recurrent_cells, keep_loops]
@@ -102,6 +108,7 @@ _SINGLE_OPS = [
     flatten_batched_gathers,
     reverse_leading_axes,
     split_by_slices,
+    slice_by_gathers,
     expand_special_functions,
     expand_composites,
     expand_integer_ops,
@@ -116,6 +123,7 @@ _SIMPLIFY = [fold_constants, remove_no_ops, simplify_reshapes, merge_duplicates]
 LOWERINGS = list(
     dict.fromkeys(
         [
+            *_SUPPRESSION,
             *_ON_SOURCE_TYPES,
             *_LOOPS,
             *_PATTERNS,
@@ -141,8 +149,14 @@ def lower(editor: Editor, for_int8: bool) -> None:
     model, target = editor.model, editor.options.target
     if not all(value.static_shape for value in model.graph.params):
         infer_graph(model.graph)  # a copy has forgotten which values are sizes
-    run(_ON_SOURCE_TYPES)
+    run([split_combined_nms])
+    if pad_varying_lengths(editor):
+        # With fixed shapes, a loop over the images may have become a map.
+        for step in (*_SIMPLIFY, join_suppressions, batch_map_loops, simplify_lists, *_SIMPLIFY):
+            apply(step, editor)
+    run([trim_suppression, *_ON_SOURCE_TYPES])
     carry_in_wider_types(model, target, editor.stage)
+    run([lower_suppression])
     mark_growing_loops(model)
     has_loops = sum(apply(step, editor) for step in _LOOPS)
     make_lists_dense(model.graph)

@@ -69,7 +69,7 @@ class _Batcher:
         inputs = list(map(self._operand, node.inputs))
         if node.op == "If":
             return self._select(node, inputs[0])
-        if not is_pure(node.op):
+        if not is_pure(node.op) and node.op not in RULES:
             raise Declined(node.attrs.get("not_batched", "it is not a pure function"))
         if not any(operand.batched for operand in inputs):
             return [Operand(value, False) for value in self.build.like(node, [operand.value for operand in inputs])]

@@ -143,6 +143,10 @@ def _transposed_convolution(node: Node, operands: list[Operand], build: BatchBui
     return [build.op("Reshape", result, build.concat(build.sizes(data, 0, 2), image))]
 
 
+def _suppress(node: Node, operands: list[Operand], build: BatchBuilder) -> list[Value]:
+    return build.like(node, [*map(build.stacked, operands[:2]), *(operand.shared() for operand in operands[2:])])
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(ops("AddN BiasAdd ClipByValue Select"), _as_broadcasting),
@@ -153,6 +157,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(ops("MatMul BatchMatMul BatchMatMulV2"), _matmul),
     "Einsum": _einsum,
     "OneHot": _one_hot,
+    "Suppress": _suppress,
     "L2Loss": _l2_loss,
     **dict.fromkeys(ops("SpaceToBatchND BatchToSpaceND"), _blocks),
     "Conv2DBackpropInput": _transposed_convolution,

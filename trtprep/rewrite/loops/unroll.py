@@ -6,7 +6,6 @@ import contextlib
 
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import has_effect
-from trtprep.graph.model import Model
 from trtprep.rewrite.driver import Editor, rewrite
 from trtprep.rewrite.loops.analysis import Declined, counted
 from trtprep.rewrite.loops.cells import find_cell
@@ -24,7 +23,7 @@ def unroll_loops(node: Node, editor: Editor) -> list[Value] | None:
     Up to 8 steps and 400 nodes are unrolled. A loop that TensorRT can't run, because what it carries grows,
     gets up to 512 steps and 50,000 nodes. A standard LSTM or GRU cell is left for the export.
     """
-    unrolled = editor.once(_none_yet)
+    unrolled = editor.notes
     inner = [each for region in node.regions.values() for each in region.walk()]
     # A loop that has just lost an inner one may now be a map.
     if any(region in unrolled for region in node.regions.values()) or find_cell(node):
@@ -36,14 +35,10 @@ def unroll_loops(node: Node, editor: Editor) -> list[Value] | None:
     except Declined as reason:
         node.attrs["not_unrolled"] = str(reason)
         return None
-    unrolled.update(graph for graph in node.graph.enclosing() if graph.owner)
+    unrolled.update((graph, None) for graph in node.graph.enclosing() if graph.owner)
     why = f", since {node.attrs['not_batched']}" if "not_batched" in node.attrs else ""
     editor.stage.notice(f"The loop '{node.name}' is unrolled into {steps} steps. It is not batched{why}.")
     return results
-
-
-def _none_yet(model: Model) -> set[object]:
-    return set()
 
 
 def _grows(loop: Node, inner: list[Node]) -> bool:
