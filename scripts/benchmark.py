@@ -21,6 +21,7 @@ MODELS = ["MobileNetV2", "EfficientNetB0", "ResNet50", "bert", "chain-10000"]
 GROWTH = ["chain-10000", "chain-100000", "dense-220", "dense-2200"]
 CONVERT = ["-m", "trtprep", "convert", "model", "-o", "bundle"]
 EXPORT = [*CONVERT, "--until", "export", "--no-validate"]
+_SLIMMED = "slim.onnx"
 _SECONDS_BETWEEN_LOOKS = 0.05
 _TOO_LONG_TO_REPEAT = 40  # seconds
 
@@ -77,6 +78,11 @@ def describe(folder: Path, file: str, runs: int = 30) -> str:
 
 
 def _print_description(path: Path, folder: Path, runs: int) -> None:
+    ops = [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+    counts = f"{len(ops):,} | {ops.count('Transpose')}"
+    if path.name == _SLIMMED and (unknown := [op for op in ops if not onnx.defs.has(op)]):
+        print(f"{counts} | invalid: {unknown[0]}")
+        return
     sample, session, times = np.load(folder / "sample.npz"), onnxruntime.InferenceSession(path), []
     feeds, want = {session.get_inputs()[0].name: sample["input"]}, sample["output"]
     for _ in range(runs):
@@ -85,8 +91,7 @@ def _print_description(path: Path, folder: Path, runs: int) -> None:
         times.append(time.perf_counter() - start)
     if not np.abs(got - want).max() <= 1e-3 * want.std():
         sys.exit(f"{path} is off by {np.abs(got - want).max():.3g}, where the output varies by {want.std():.3g}")
-    ops = [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
-    print(f"{len(ops):,} | {ops.count('Transpose')} | {1000 * statistics.median(times):.1f}")
+    print(f"{counts} | {1000 * statistics.median(times):.1f}")
 
 
 def header(*titles: str) -> None:
@@ -108,8 +113,8 @@ def compare(names: list[str], root: Path, runs: int, peer_runs: int) -> None:
             describe(folder, "bundle/model.onnx", runs=1)
     header("Model", "trtprep: nodes", "Transposes", "ms", "tf2onnx and onnxslim: nodes", "Transposes", "ms")
     for name in names:
-        run_once(["-m", "onnxslim", "peer.onnx", "slim.onnx"], root / name)
-        ours, theirs = (describe(root / name, file) for file in ("bundle/model.onnx", "slim.onnx"))
+        run_once(["-m", "onnxslim", "peer.onnx", _SLIMMED], root / name)
+        ours, theirs = (describe(root / name, file) for file in ("bundle/model.onnx", _SLIMMED))
         print(f"| {name} | {ours} | {theirs} |", flush=True)
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from trtprep import ConversionError, InputError
 from trtprep.export import own_ops
 from trtprep.validate.compare import Tolerance
-from trtprep.validate.detections import in_reference_order
+from trtprep.validate.detections import in_reference_order, overlap
 
 from support import assert_close, batch_of, spec, weights
 
@@ -72,9 +72,10 @@ def test_each_form_picks_tensorflows_boxes(bench, form, target):
     assert all(-1 not in shape for shape in result.outputs.values())
 
 
-def test_tiled_form_that_is_written_in_python(bench):
+@pytest.mark.parametrize("tile", [8, 512])
+def test_tiled_form_that_is_written_in_python(bench, tile):
     def model(boxes, scores):
-        return tf.image.non_max_suppression_padded(boxes, scores, 10, 0.3, 0.1, True, tile_size=8)
+        return tf.image.non_max_suppression_padded(boxes, scores, 10, 0.3, 0.1, True, tile_size=tile)
 
     result = bench.built(model, boxes=spec(2, COUNT, 4), scores=spec(2, COUNT))
     assert_like_tensorflow(result, scenes(2))
@@ -276,3 +277,49 @@ def test_pictures_that_cannot_be_used(bench, pictures):
     (folder / "d.jpg").write_text("no picture")
     with pytest.raises(InputError, match=r"can't read '.*d\.jpg'"):
         bench.exported(detector, options={"data": folder}, images=PICTURES)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_lower_precision_is_judged_before_the_suppression(bench, pictures, precision):
+    result = bench.built(detector, options={"data": pictures[0], "precision": precision}, images=PICTURES)
+    assert f"1 of 1 convolutions and matrix products run in {precision.upper()}" in result.notices
+    assert [each.name for each in result.onnx.graph.output] == ["y0", "y1", "y2", "y3"]
+    golden = np.load(result.folder / "golden.npz")
+    want = {name: golden[f"out/{name}"] for name in result.outputs}
+    got = dict(zip(result.outputs, result.run({"images": golden["in/images"]})))
+    assert overlap([want], [got], precision, None).lost < 0.5
+    assert f"Of the detections in {precision.upper()}" in result.notices
+    assert json.loads((result.folder / "manifest.json").read_text())["golden_errors"].keys() == want.keys()
+
+
+def test_lower_precision_counts_lost_and_invented_detections():
+    def listed(*scores, count=None):
+        boxes = np.float32(scores)[:, None] * [1, 2, 3, 4]
+        return {"boxes": boxes, "scores": np.float32(scores), "count": np.int32(count or np.count_nonzero(scores))}
+
+    want = listed(0.9, 0.5, 0.3, 0)
+    for got, counts in [
+        (listed(0.5, 0.901, 0.3, 0), (3, 3)),
+        (listed(0.9, 0.5, 0, 0), (2, 3)),
+        (listed(0.9, 0.5, 0.3, 0.3), (3, 4)),
+        (listed(0.9, 0.5), (2, 3)),
+        (listed(0.9, 0.5, 0.3, 0, count=4), (0, 3)),
+        (want | {"boxes": want["boxes"] * np.nan}, (0, 3)),
+    ]:
+        assert overlap([want], [got], "fp16", None)[:2] == counts
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_verify_matches_an_engines_detections_as_sets(bench, command, precision):
+    def model(boxes):
+        return tf.image.combined_non_max_suppression(boxes @ weights(4, 4), tf.fill([1, 8, 1], 0.5), 8, 8, 1.0)
+
+    folder = bench.exported(model, options={"precision": precision}, boxes=spec(1, 8, 1, 4)).folder
+    outputs = {key[4:]: array for key, array in np.load(folder / "golden.npz").items() if key.startswith("out/")}
+    for boxes, code in ((outputs["y0"][:, ::-1], 0), (outputs["y0"] + 0.3, 1)):
+        saved = [
+            {"name": name, "dimensions": "x".join(map(str, array.shape)), "values": array.ravel().tolist()}
+            for name, array in (outputs | {"y0": boxes}).items()
+        ]
+        (bench.folder / "outputs.json").write_text(json.dumps(saved, indent=1, separators=(",", " : ")))
+        assert command("verify", folder, "--outputs", bench.folder / "outputs.json")[0] == code

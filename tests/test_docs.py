@@ -81,7 +81,6 @@ def test_every_flag_is_documented(capsys):
         ("nested_jit", "PartitionedCall"),
         ("addn_batch", "AddN"),
         ("training_and_debug", "Assert"),
-        ("small_detector", "Identity"),
     ],
 )
 def test_sample_shows_before_and_after(tmp_path, sample, gone):
@@ -89,4 +88,12 @@ def test_sample_shows_before_and_after(tmp_path, sample, gone):
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert gone in re.search(r"^before: .*", printed, re.MULTILINE)[0]
     assert gone not in re.search(r"^after: .*", printed, re.MULTILINE)[0]
+    assert list(tmp_path.rglob("model.engine"))
+
+
+def test_sample_detector_gets_an_engine_of_fixed_shapes(tmp_path):
+    command = [sys.executable, ROOT / "samples" / "small_detector.py", tmp_path]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert re.search(r"export +passed", printed)
+    assert "boxes: float32 [-1, 10, 4]" in printed
     assert list(tmp_path.rglob("model.engine"))

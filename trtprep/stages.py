@@ -38,10 +38,7 @@ from trtprep.rewrite.stage import check_skips, rewrite_steps
 from trtprep.specs import Range
 from trtprep.tfbridge.graph_def import write_graph_def, write_saved_model
 from trtprep.tfbridge.shapes import infer_graph
-from trtprep.validate.compare import Tolerance
-from trtprep.validate.probes import detection_outputs, hidden_tensors, shielded_tensors
-from trtprep.validate.runners import all_feeds
-from trtprep.validate.samples import candidate_samples
+from trtprep.validate.probes import before_suppression, detection_outputs, hidden_tensors, shielded_tensors
 from trtprep.validate.validator import Validator
 
 if TYPE_CHECKING:
@@ -161,11 +158,11 @@ class Stages:
         self.progress("exporting to ONNX")
         model, path, wider = self.model, self.folder / files.ONNX, self.folder / "with-inner.onnx"
         self._take_in_edits()
-        inner = (
-            list(dict.fromkeys([*shielded_tensors(model), *hidden_tensors(model).values()])) if self.validator else []
-        )
+        inner = [*shielded_tensors(model), *hidden_tensors(model).values()] if self.validator else []
+        inner += before_suppression(model) if self.options.precision != "fp32" and not self.validator else []
+        inner = list(dict.fromkeys(inner))
         self.exported = export = self.map_to_onnx(inner, stage)
-        if inner:
+        if inner and self.validator:
             export.write_with_inner(wider)
         counts = export.write(path)
         self._describe(stage)
@@ -209,22 +206,22 @@ class Stages:
                 self.validator.check_saved_model(self.model, self.folder, stage)
 
     def _reduce_precision(self, export: Export, stage: Stage) -> None:
-        from trtprep.precision.stage import Trial, reduce_precision  # it loads ONNX Runtime and its quantiser
+        from trtprep.precision.stage import reduce_precision  # it loads ONNX Runtime and its quantiser
+        from trtprep.precision.trial import make_trial
 
         path, options, model = self.folder / files.ONNX, self.options, self.model
         if options.precision == "int8" and any(node.op in PER_TENSOR for node in model.graph.walk()):
             if options.onnx_edits:
                 raise InputError("`onnx_edits` can't be used with a model's trained INT8 ranges.", "Use a rewrite.")
             again = Stage("export")
-            Export(model, [], options, again, for_int8=True).write(path)
+            export = Export(model, list(export.inner_names), options, again, for_int8=True)
+            export.write(path)
             stage.changes += [change for change in again.changes if change.rewrite == keep_trained_ranges.name]
-        samples, wants = self.validator.trial(model) if self.validator else (next(candidate_samples(model))[1], None)
         if not options.data:
             stage.notice(
                 "Ranges were measured on generated samples. Real inputs may go further: give some with --data."
             )
-        golden, tolerance = 0 if options.data else len(samples) - 1, Tolerance(options.rtol, options.atol)
-        trial = Trial(all_feeds(model, samples), wants, golden, tolerance, self.progress)
+        trial = make_trial(model, export.inner_names, self.validator, options, self.progress)
         self.reduced = reduce_precision(path, options.precision, trial, export.source_ops, stage)
         if self.reduced and self.reduced.fp32_nodes and not options.target.pins_layers:
             detail = (

@@ -14,7 +14,7 @@ from trtprep.errors import ConversionError, InputError, listing
 from trtprep.manifest import Manifest, read_manifest
 from trtprep.report.model import Check
 from trtprep.validate.compare import Tolerance, compare, proves_nothing
-from trtprep.validate.detections import in_reference_order
+from trtprep.validate.detections import in_reference_order, overlap
 from trtprep.validate.reduced import compare_reduced
 
 _UNCHECKED = "the bundle has no golden data to check against."
@@ -67,8 +67,12 @@ def _compared(
     found = [name for name in manifest.detections if name in expected]
     wants, gots = ([{name: each[name] for name in found}] for each in (expected, outputs))
     (ordered,), checks = in_reference_order(wants, gots, tolerance)
-    outputs = outputs | dict(ordered)
-    for name, want in expected.items():
+    outputs, exact = outputs | dict(ordered), expected
+    if manifest.precision != "fp32" and (common := overlap(wants, gots, manifest.precision, rtol)):
+        as_measured = 1 - manifest.golden_errors.get(found[0], 0)
+        checks = [common.check("detections", least=max(as_measured / 2, 1 / common.total))]
+        exact = {name: want for name, want in expected.items() if name not in found}
+    for name, want in exact.items():
         if manifest.precision == "fp32":
             check = compare(name, "output", [want], [outputs[name]], tolerance)
         else:

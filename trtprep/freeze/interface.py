@@ -89,7 +89,9 @@ def _pad_output(model: Model, selection: Selection, name: str, length: int, stag
     count = build.op("Minimum", build.op("Squeeze", build.sizes(value, axis, axis + 1)), length)
     is_along = np.eye(len(value.shape), dtype="int32")[axis]
     cut = build.op("Slice", value, 0 * is_along, build.op("Pack", *(count if each else -1 for each in is_along)))
-    padded = build.op("Pad", cut, build.op("Mul", build.op("Sub", length, count), np.outer(is_along, np.int32([0, 1]))))
+    padded = build.op(
+        "Pad", cut, build.op("Mul", build.op("Sub", length, count), np.outer(is_along, np.arange(2, dtype="int32")))
+    )
     model.graph.results = [*(padded if each == name else old for each, old in model.outputs.items()), count]
     model.output_names.append(count_name)
     edge = selection.edges[name] = selection.edges[name]._replace(padding=(axis, length))

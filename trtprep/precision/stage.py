@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +13,13 @@ import onnx
 
 from trtprep.errors import ConversionError, listing
 from trtprep.graph.names import source_name
+from trtprep.precision.detectors import expose_judged, nodes_before, report_detections
 from trtprep.precision.half import half_inputs, in_half
 from trtprep.precision.int8 import QUANTISED, in_int8
 from trtprep.precision.ranges import HEAVY, out_of_range
-from trtprep.precision.runs import Feeds, rounding_every_result, run, tensor_types
+from trtprep.precision.runs import rounding_every_result, run, tensor_types
+from trtprep.precision.trial import Trial
 from trtprep.report.model import Check, Stage
-from trtprep.validate.compare import Tolerance
 from trtprep.validate.reduced import compare_reduced
 
 _MOST_TRIALS = {"fp16": 48, "int8": 16}
@@ -39,17 +39,6 @@ _TRAINED = (
 )
 
 
-@dataclass
-class Trial:
-    """Samples, and what each output must be on them. With no `wants`, the FP32 model decides."""
-
-    samples: Feeds
-    wants: Mapping[str, Sequence[np.ndarray]] | None
-    golden: int  # the position of the sample that the bundle stores
-    tolerance: Tolerance
-    progress: Callable[[str], None]
-
-
 class Reduced(NamedTuple):
     fp32_nodes: list[str]  # among FP16 ones
     golden_errors: dict[str, float]
@@ -62,11 +51,18 @@ def reduce_precision(
     if path.with_name(f"{path.name}.data").exists():
         raise ConversionError(f"--precision {precision} takes models of up to 2 GB.", "Use --precision fp32.")
     model, title, is_half = onnx.load(path), precision.upper(), precision == "fp16"
-    wants = trial.wants or run(model, trial.samples)
+    count, judged = len(model.graph.output), expose_judged(model, trial)
+    everything = trial.wants or run(model, trial.samples)
+    wants = {name: everything[name] for name in judged if name in everything}
     trial.progress(f"measuring ranges for {title}")
     kept, candidates, convert = (
         _plan_half(model, trial) if is_half else _plan_int8(model, trial, source_ops, path.parent)
     )
+    if len(model.graph.output) > count:
+        needed = nodes_before(model, judged)
+        kept |= {name: "it is post-processing" for name in candidates if name not in needed}
+        candidates = [name for name in candidates if name in needed]
+        stage.notice(f"{title} is judged on the tensors that NMS reads. What comes after those stays in FP32.")
 
     @functools.lru_cache(maxsize=1)  # mostly the first trial is also the result
     def attempt(names: frozenset[str]) -> tuple[Any, dict[str, list[np.ndarray]]]:
@@ -100,12 +96,16 @@ def reduce_precision(
     if any(node.op_type in ("Loop", "If") for node in model.graph.node):
         stage.notice("What is inside loops and branches stays in FP32.")
     _report(checks(chosen), kept, title, stage)
-    onnx.checker.check_model(attempt(chosen)[0], full_check=True)
-    onnx.save(attempt(chosen)[0], path)
+    reduced = attempt(chosen)[0]
+    del reduced.graph.output[count:]
+    onnx.checker.check_model(reduced, full_check=True)
+    onnx.save(reduced, path)
     golden = checks(chosen, part=slice(trial.golden, trial.golden + 1))
-    return Reduced(
-        _with_float_results(model, kept) if is_half else [], {check.name: check.max_error or 0 for check in golden}
-    )
+    outputs = [each.name for each in reduced.graph.output]
+    errors = {check.name: check.max_error or 0 for check in golden if check.name in outputs}
+    if unjudged := {name: everything[name] for name in outputs if name in everything and name not in judged}:
+        errors |= report_detections(unjudged, attempt(chosen)[1], trial, precision, stage)
+    return Reduced(_with_float_results(model, kept) if is_half else [], errors)
 
 
 _Plan = tuple[dict[str, str], list[str], Callable[[Collection[str]], Any]]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from trtprep.report.model import Check
+from trtprep.report.model import Check, Status
 from trtprep.validate.compare import Tolerance
 
 ORDER = "order of detections"
+_SHARES = {"fp16": 0.01, "int8": 0.1}  # by which a detection may be off
 _MOST_SWAPPED = 0.05  # of a list, and at least one
 Arrays = Mapping[str, np.ndarray]
 
@@ -36,6 +39,64 @@ def in_reference_order(
         f"{swapped} detections tie with the last place of a full list and are other boxes, so they are not compared"
     )
     return list(results), checks + [Check(ORDER, "structure", "unverified", detail)] * bool(swapped)
+
+
+class Overlap(NamedTuple):
+    """How many detections two runs have in common, of those that the one with more has."""
+
+    found: int
+    total: int
+    share: float  # by which each may be off
+
+    @property
+    def lost(self) -> float:
+        return 1 - self.found / self.total
+
+    def check(self, name: str, least: float = 0) -> Check:
+        status: Status = "passed" if not self.lost else "unverified" if 1 - self.lost >= least else "failed"
+        return Check(name, "output", status, f"{self.found} of {self.total} are the source's, within {self.share:.0%}")
+
+
+def overlap(wants: Sequence[Arrays], gots: Sequence[Arrays], precision: str, rtol: float | None) -> Overlap | None:
+    """In FP16 or INT8 other boxes may survive, so detections are matched in any order. None if there are none."""
+    share, found, total = _SHARES[precision] if rtol is None else rtol, 0, 0
+    for want, got in zip(wants, gots):
+        if scores := _scores(want):
+            sides = [_rows(each, scores) for each in (want, got)]
+            most = max(int((each[scores] != 0).sum()) for each in sides)
+            common = _in_common(scores, sides[0], sides[1], share)
+            # A count may be off by as many as the lists are.
+            fits = all(
+                want[name].shape == got[name].shape
+                and np.allclose(got[name], want[name], rtol=share * (want[name] % 1).any(), atol=most - common)
+                for name in want.keys() - sides[0].keys()
+            )
+            found, total = found + common * fits, total + most
+    return Overlap(found, total, share) if total else None
+
+
+def _rows(outputs: Arrays, scores: str) -> Arrays:
+    """Return the outputs that have a row for each detection, as images, detections and the rest."""
+    lead = outputs[scores].shape
+    return {
+        name: array.reshape(math.prod(lead[:-1]), lead[-1], math.prod(array.shape[len(lead) :])).astype(float)
+        for name, array in outputs.items()
+        if array.shape[: len(lead)] == lead
+    }
+
+
+def _in_common(scores: str, want: Arrays, got: Arrays, share: float) -> int:
+    if want.keys() != got.keys() or any(want[name].shape[::2] != got[name].shape[::2] for name in want):
+        return 0
+    allowed = {name: share * np.abs(rows).max(initial=0) * (rows % 1).any() for name, rows in want.items()}
+    count = 0
+    for image, wanted in enumerate(want[scores]):
+        spare = got[scores][image, :, 0] != 0
+        for row in np.flatnonzero(wanted):
+            errors = (np.abs(got[name][image] - want[name][image, row]) <= allowed[name] for name in want)
+            if (alike := np.flatnonzero(spare & np.all([each.all(-1) for each in errors], 0))).size:
+                spare[alike[0]], count = False, count + 1
+    return count
 
 
 def _scores(outputs: Arrays) -> str | None:

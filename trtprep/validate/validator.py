@@ -124,12 +124,18 @@ class Validator:
             check.name += f" after {edit}" * (check.name != WHOLE_MODEL)
         self._conclude(stage, checks, f"after the edit {edit}, the ONNX model" if edit else "the ONNX model")
 
-    def trial(self, model: Model) -> tuple[list[Sample], dict[str, list[np.ndarray]] | None]:
-        """Return the samples to judge a lower precision on, the user's if any, and the reference's outputs."""
+    def trial(self, model: Model, inner: Mapping[str, str]) -> tuple[list[Sample], dict[str, list[np.ndarray]] | None]:
+        """Return the samples to judge a lower precision on, the user's if any, and the reference's answers.
+
+        Those are the outputs, and the source's tensors that `inner` gives further names to.
+        """
         oracle, count = self.oracle, self._given_count or None
         samples = oracle.samples[:count] or next(candidate_samples(model))[1]
-        names = [name for name in model.outputs if name not in model.states.values()]
-        return samples, {name: oracle.output(name)[:count] for name in names} if oracle.answers else None
+        if not oracle.answers:
+            return samples, None
+        wants = {name: oracle.output(name) for name in model.outputs if name not in model.states.values()}
+        wants |= {name: oracle.inner([source])[source] for name, source in inner.items()}
+        return samples, {name: series[:count] for name, series in wants.items()}
 
     def golden(self, model: Model) -> dict[str, np.ndarray]:
         """Return one sample and the reference's outputs for it, keyed as --data takes them."""

@@ -24,7 +24,7 @@ from trtprep.export.lowering.indices import (
 from trtprep.export.lowering.integers import expand_integer_ops, shuffle_integers
 from trtprep.export.lowering.layer_norm import fuse_layer_norms
 from trtprep.export.lowering.lists import make_lists_dense
-from trtprep.export.lowering.loops import keep_loops, mark_growing_loops
+from trtprep.export.lowering.loops import flatten_carries, keep_loops, mark_growing_loops
 from trtprep.export.lowering.matrices import eliminate
 from trtprep.export.lowering.nms import join_suppressions, lower_suppression, split_combined_nms, trim_suppression
 from trtprep.export.lowering.normalisation import (
@@ -63,7 +63,7 @@ from trtprep.tfbridge.shapes import infer_graph
 _SUPPRESSION = [split_combined_nms, join_suppressions, trim_suppression, lower_suppression]
 # These need the dtypes that the model was written with.
 _ON_SOURCE_TYPES = [split_complex_numbers, expand_bitwise_ops, nudge_rounded_sizes]
-_LOOPS = [fuse_recurrent_cells, keep_loops]
+_LOOPS = [fuse_recurrent_cells, flatten_carries, keep_loops]
 # These match several nodes, so they come before any of those is taken apart.
 _PATTERNS = [merge_dilation, merge_padding, select_instead_of_stitch, pin_lengths]
 _FUSIONS = {"LayerNormalization": fuse_layer_norms, "Gelu": fuse_gelus}

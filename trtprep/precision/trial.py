@@ -1,0 +1,44 @@
+"""Choose the samples and the tensors on which a lower precision is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtprep.graph.ir import Value
+from trtprep.graph.model import Model
+from trtprep.options import Options
+from trtprep.precision.runs import Feeds
+from trtprep.validate.compare import Tolerance
+from trtprep.validate.probes import before_suppression, detection_outputs
+from trtprep.validate.runners import all_feeds
+from trtprep.validate.samples import candidate_samples
+from trtprep.validate.validator import Validator
+
+
+@dataclass
+class Trial:
+    """Samples, and what each tensor must be on them. With no `wants`, the FP32 model decides."""
+
+    samples: Feeds
+    wants: Mapping[str, Sequence[np.ndarray]] | None
+    golden: int  # the position of the sample that the bundle stores
+    tolerance: Tolerance
+    progress: Callable[[str], None]
+    detections: Sequence[str] = ()  # the outputs that follow an NMS
+    instead: Sequence[str] = ()  # the tensors that are judged in their place
+
+
+def make_trial(
+    model: Model,
+    inner_names: Mapping[Value, str],
+    validator: Validator | None,
+    options: Options,
+    progress: Callable[[str], None],
+) -> Trial:
+    read = {inner_names[value]: str(value.source) for value in before_suppression(model) if value in inner_names}
+    samples, wants = validator.trial(model, read) if validator else (next(candidate_samples(model))[1], None)
+    golden, tolerance = 0 if options.data else len(samples) - 1, Tolerance(options.rtol, options.atol)
+    return Trial(all_feeds(model, samples), wants, golden, tolerance, progress, detection_outputs(model), list(read))
