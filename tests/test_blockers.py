@@ -30,7 +30,7 @@ def three_blockers(x):
 def assert_names_all_three(message):
     assert re.search(r"'spectrum' \(Svd\): TensorRT has no matrix decompositions\. Use tf\.linalg\.solve", message)
     assert re.search(r"'series' \(Zeta\): .* polynomial", message)
-    assert re.search(r"'places' \(Where\): .* no NonZero\. Keep the full length", message)
+    assert re.search(r"'places' \(Where\): the length of .* depends on the data, .*\. \w+", message)
 
 
 def test_every_blocker_has_its_node_reason_and_remedy(bench):
@@ -43,6 +43,14 @@ def test_blockers_behind_a_host_op_are_listed_too(bench):
     message = refusal(bench, bench.frozen(lambda x: three_blockers(tf.strings.to_number(x)), x=spec(4, dtype="string")))
     assert message.count("StringToNumber (node") + message.count("(StringToNumber)") == 1
     assert_names_all_three(message)
+
+
+def test_filter_that_can_be_padded_is_not_listed_behind_a_host_op(bench):
+    def model(text):
+        x = tf.strings.to_number(text)
+        return tf.reduce_sum(tf.boolean_mask(x, x > 0))
+
+    assert "Where" not in refusal(bench, bench.frozen(model, text=spec(4, dtype="string")))
 
 
 def test_blockers_behind_undefined_ops_are_listed_too(bench):

@@ -56,6 +56,11 @@ def images(x):
     return tf.while_loop(lambda i, y: i < 10, lambda i, y: (i + 1, tf.tanh(conv(y)) + start), [0, start])[1]
 
 
+def squares(x):
+    start = x[:, :, None] * x[:, None] * weights(4, 4)
+    return tf.while_loop(lambda i, y: i < 10, lambda i, y: (i + 1, tf.sin(tf.transpose(y, [0, 2, 1]))), [0, start])[1]
+
+
 KEPT = {
     "until it converges": converge,
     "scan": lambda x: tf.scan(lambda total, row: total * 0.5 + row, x),
@@ -68,8 +73,16 @@ KEPT = {
     "reads its own list": reads_its_own_list,
     "appends": appending,
     "convolves": images,
+    "transposes": squares,
     "scan inside a map": lambda x: tf.map_fn(lambda row: tf.scan(lambda a, b: tf.sin(a) + b, tf.tile(row, [3])), x),
 }
+
+
+@pytest.mark.parametrize(("function", "is_flat"), [(images, False), (squares, True)])
+def test_tensor_of_three_axes_is_carried_as_a_vector(bench, dialect, function, is_flat):
+    result = bench.built(function, dialect, options={"skip": "unroll_loops"}, x=spec(2, 4))
+    assert bool(result.changed_by("flatten_carries")) == is_flat
+    result.assert_matches()
 
 
 @pytest.mark.parametrize("name", KEPT)

@@ -115,7 +115,7 @@ def test_model_that_needs_int64_is_refused_for_tensorrt_8(bench):
 @pytest.mark.parametrize(
     ("function", "target", "reason"),
     [
-        (lambda x, n: tf.where(x > 0), "jetpack4", r"JetPack 4 \(TensorRT 8.2\) has no NonZero"),
+        (lambda x, n: tf.where(x > 0), "jetpack4", r"depends on the data, which JetPack 4 \(TensorRT 8.2\) can't"),
         (lambda x, n: tf.sort(x, 0), "jetpack5", "TopK with a varying K"),
         (lambda x, n: tf.tile(x, [1, n]), "jetpack6", "depends on the values of input 'n'"),
     ],

@@ -13,10 +13,10 @@ import tensorflow as tf
 from trtprep import bundle as files
 from trtprep.errors import InputError, OpError, Remedy
 from trtprep.export.blockers import other_blockers
-from trtprep.export.lowering.trained_ranges import PER_TENSOR, keep_trained_ranges
 from trtprep.export.mapping import Blocked
 from trtprep.export.stage import Export
 from trtprep.export.user_edits import edit_onnx
+from trtprep.freeze.edges import edges_of
 from trtprep.freeze.host_ops import refuse_host_ops, suggest_cut, typed_name
 from trtprep.freeze.input_shapes import require_sizes
 from trtprep.freeze.interface import adapt_interface
@@ -35,14 +35,13 @@ from trtprep.rewrite.bound_inputs import bind_scalars
 from trtprep.rewrite.by_hand import nodes_of, replace_part
 from trtprep.rewrite.driver import Editor
 from trtprep.rewrite.stage import check_skips, rewrite_steps
-from trtprep.specs import Range
 from trtprep.tfbridge.graph_def import write_graph_def, write_saved_model
 from trtprep.tfbridge.shapes import infer_graph
 from trtprep.validate.probes import before_suppression, detection_outputs, hidden_tensors, shielded_tensors
 from trtprep.validate.validator import Validator
 
 if TYPE_CHECKING:
-    from trtprep.precision.stage import Reduced
+    from trtprep.precision.search import Reduced
 
 
 class Stages:
@@ -149,9 +148,9 @@ class Stages:
         try:
             return Export(self.model, inner, self.options, stage)
         except Blocked as error:
-            advised = {id(each.why): each.why.options for each in error.blockers}
-            only = next(iter(advised.values())) if len(advised) == 1 else None  # its own remedy then needs no cut
-            remedy = Remedy("", only) if only else self.cut_around(error.nodes) or Remedy("")
+            why = error.blockers[0].why
+            needs_no_cut = why.options and all(each.why is why for each in error.blockers)
+            remedy = Remedy(why.remedy, why.options) if needs_no_cut else self.cut_around(error.nodes) or Remedy("")
             raise Blocked(error.blockers, *remedy) from None
 
     def export(self, stage: Stage) -> None:
@@ -183,7 +182,9 @@ class Stages:
             detail = f"the plugin {node.attrs['plugin']} runs only in TensorRT, so its stand-in's results were used"
             stage.checks.append(Check(node.name, "output", "unverified", detail))
         if self.options.precision != "fp32":
-            self._reduce_precision(export, stage)
+            from trtprep.precision.stage import lower_precision  # it loads ONNX Runtime and its quantiser
+
+            self.reduced = lower_precision(model, export, path, self.validator, self.options, stage, self.progress)
         self.detections = detection_outputs(model)
         self.is_batched = leads_with_batch(model)
 
@@ -204,32 +205,6 @@ class Stages:
             write_saved_model(self.model, self.folder / files.SAVED_MODEL)
             if self.validator:
                 self.validator.check_saved_model(self.model, self.folder, stage)
-
-    def _reduce_precision(self, export: Export, stage: Stage) -> None:
-        from trtprep.precision.stage import reduce_precision  # it loads ONNX Runtime and its quantiser
-        from trtprep.precision.trial import make_trial
-
-        path, options, model = self.folder / files.ONNX, self.options, self.model
-        if options.precision == "int8" and any(node.op in PER_TENSOR for node in model.graph.walk()):
-            if options.onnx_edits:
-                raise InputError("`onnx_edits` can't be used with a model's trained INT8 ranges.", "Use a rewrite.")
-            again = Stage("export")
-            export = Export(model, list(export.inner_names), options, again, for_int8=True)
-            export.write(path)
-            stage.changes += [change for change in again.changes if change.rewrite == keep_trained_ranges.name]
-        if not options.data:
-            stage.notice(
-                "Ranges were measured on generated samples. Real inputs may go further: give some with --data."
-            )
-        trial = make_trial(model, export.inner_names, self.validator, options, self.progress)
-        self.reduced = reduce_precision(path, options.precision, trial, export.source_ops, stage)
-        if self.reduced and self.reduced.fp32_nodes and not options.target.pins_layers:
-            detail = (
-                f"the trtexec of {options.target.title} can't keep a node in FP32, so run `trtprep verify --outputs`"
-            )
-            stage.checks.append(Check("nodes kept in FP32", "output", "unverified", detail))
-        if options.precision == "int8" and options.settings.dla is not None:
-            stage.notice("Before TensorRT 11, Q/DQ layers fall back to the GPU. For the DLA, use --precision fp16.")
 
     def cut_around(self, names: Collection[str]) -> Remedy | None:
         """Return the advice to cut off the nodes of these names, if the model has any."""
@@ -258,10 +233,4 @@ class Stages:
 
     def _describe(self, stage: Stage) -> None:
         stage.nodes = self.model.count_nodes()
-        self.report.outputs = [Tensor.of(name, value.dtype, value.shape) for name, value in self.model.outputs.items()]
-        self.report.inputs = [Tensor.of(name, value.dtype, value.shape) for name, value in self.model.inputs.items()]
-        for tensor in self.report.inputs:
-            ranges = self.model.ranges.get(tensor.name, ())
-            tensor.stored, tensor.next = tensor.name in self.model.constants, self.model.states.get(tensor.name)
-            if -1 in (tensor.shape or ()) and all(ranges):
-                tensor.profile = {corner: [getattr(size, corner) for size in ranges] for corner in Range._fields}
+        self.report.inputs, self.report.outputs = edges_of(self.model)

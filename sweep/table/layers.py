@@ -100,7 +100,7 @@ ROWS = [
     *row(both("Resizing"), BY_RANK[2], height=5, width=8, crop_to_aspect_ratio=BOTH),
     *row(both("CenterCrop"), BY_RANK[2], height=5, width=4),
     *row(both("CenterCrop"), IMAGE, height=5, width=12),
-    *row("keras2.CenterCrop", x(N, H, W, 4), height=5, width=12, refused=True),
+    *row("keras2.CenterCrop", x(N, H, W, 4), height=5, width=12),
     *row(both("Discretization"), x(N, 3), bin_boundaries=[-1, 0, 0.5], output_mode=Each("int", "multi_hot", "count")),
     *row(both("CategoryEncoding"), ints(0, 5, N, 1), num_tokens=5, output_mode=Each("one_hot", "multi_hot", "count")),
     *row(

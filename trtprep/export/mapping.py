@@ -31,7 +31,7 @@ class Blocked(ConversionError):
     """The nodes of these names can't go into an engine."""
 
     def __init__(self, blockers: list[Blocker], remedy: str = "", options: dict[str, Any] | None = None) -> None:
-        super().__init__(describe(blockers), remedy, options)
+        super().__init__(describe(blockers, remedy), remedy, options)
         self.blockers = blockers
         self.nodes = {blocker.name for blocker in blockers}
 

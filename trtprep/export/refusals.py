@@ -84,8 +84,9 @@ def explain(blockers: Sequence[Blocker]) -> list[str]:
     ]
 
 
-def describe(blockers: Sequence[Blocker]) -> str:
-    entries, count = explain(blockers), len({blocker.name for blocker in blockers})
+def describe(blockers: Sequence[Blocker], next_step: str) -> str:
+    entries = [entry.removesuffix(next_step).rstrip() for entry in explain(blockers)]
+    count = len({blocker.name for blocker in blockers})
     return (
         f"can't export {entries[0]}" if len(entries) == 1 else "\n  ".join([f"can't export {count} nodes:", *entries])
     )

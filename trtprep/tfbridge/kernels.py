@@ -20,7 +20,9 @@ _LACKS_KERNEL = (
     "No registered",
     "only supports NHWC",
     "only supports the NHWC",
-    "input and filter must have the same depth",  # a grouped Conv3D, which on a CPU only XLA runs
+    # A grouped Conv3D, which on a CPU only XLA runs. The words depend on whether the CPU gets oneDNN's kernels.
+    "input and filter must have the same depth",
+    "must match last dimension of input",
 )
 
 

@@ -117,20 +117,21 @@ def zero_list(reserve: Node, sizes: Value, build: Builder) -> Value:
     )
 
 
-@rewrite("tensors of many axes carried through loops as vectors", ("While",))
+@rewrite("tensors of three axes carried through loops as vectors", ("While",))
 def flatten_carries(node: Node, editor: Editor) -> list[Value] | None:
-    """A loop that carries a tensor of three axes or more  becomes  one that carries it as a vector.
+    """A loop that carries a fixed-size tensor of three axes  becomes  one that carries it as a vector.
 
     TensorRT-RTX may lay the first value out in one order and the later ones in another, and then fails to build.
+    Images are left alone: a vector that a convolution or a pooling fills fails in the same way.
     """
-    positions = [at for at, value in enumerate(node.inputs) if value.is_float and (value.rank or 0) > 2]
-    if not positions or "not_kept" in node.attrs:
+    shapes = {at: value.shape or () for at, value in enumerate(node.inputs) if value.is_float}
+    shapes = {at: shape for at, shape in shapes.items() if len(shape) == 3 and None not in shape}
+    if not shapes or "not_kept" in node.attrs:
         return None
     body = node.regions["body"]
-    for at in positions:
-        initial, shape = node.inputs[at], node.inputs[at].shape or ()
-        sizes = editor.op("Shape", initial) if None in shape else editor.constant(shape, "int32")
-        node.set_input(at, flat := editor.op("Reshape", initial, [-1]))
+    for at, shape in shapes.items():
+        sizes = editor.constant(shape, "int32")
+        node.set_input(at, flat := editor.op("Reshape", node.inputs[at], [-1]))
         body.sink.set_input(at, Builder(body, node.name).op("Reshape", body.results[at], [-1]))
         for value in (*(region.params[at] for region in node.regions.values()), node.outputs[at]):
             uses, value.shape = list(value.uses), flat.shape

@@ -37,7 +37,9 @@ def unroll_loops(node: Node, editor: Editor) -> list[Value] | None:
         return None
     unrolled.update((graph, None) for graph in node.graph.enclosing() if graph.owner)
     why = f", since {node.attrs['not_batched']}" if "not_batched" in node.attrs else ""
-    editor.stage.notice(f"The loop '{node.name}' is unrolled into {steps} steps. It is not batched{why}.")
+    editor.stage.notice(
+        f"The loop '{node.name}' is unrolled into {steps} step{'s' * (steps != 1)}. It is not batched{why}."
+    )
     return results
 
 
