@@ -9,6 +9,8 @@ import re
 import sys
 
 os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
+# Some cases have no other kernel, and TensorFlow turns these on only for some CPUs.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 import keras  # noqa: F401 - imported once, so that no forked process pays for it
 import tf_keras  # noqa: F401

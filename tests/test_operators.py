@@ -1,5 +1,6 @@
 """What the operator sweep can't show: whole models, real files, validation and the shape of the result."""
 
+import os
 import re
 import subprocess
 import sys
@@ -175,6 +176,16 @@ def test_grouped_3d_convolution_that_only_xla_runs_is_checked_at_export(bench):
     result = bench.convert(model, "export", model, {"x": batch_of(3, 4, 4, 4)})
     assert [stage.status for stage in result.report.stages[:3]] == ["unverified", "unverified", "passed"]
     result.assert_matches()
+
+
+def test_dilated_transposed_convolution_is_unverified_without_onednn(bench):
+    def model(x):
+        return tf.nn.conv2d_transpose(x, weights(3, 3, 2, 4), [1, 7, 9, 2], 1, dilations=2)
+
+    command = [sys.executable, "-m", "trtprep", "convert", bench.frozen(model, x=spec(1, 7, 9, 4)), "-o", "out"]
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    done = subprocess.run(command, cwd=bench.folder, env=environment, capture_output=True, text=True, check=True)
+    assert re.search(r"export +unverified", done.stdout)
 
 
 def test_sizes_that_round_in_float64_hold_across_the_profile(bench):

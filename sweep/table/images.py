@@ -128,6 +128,7 @@ ROWS = [
         pad_per_class=BOTH,
         clip_boxes=BOTH,
     ),
+    *row("NonMaxSuppression", *DETECTIONS, 4, iou_threshold=0.5, refused=True),
     *row("NonMaxSuppressionV2", *DETECTIONS, 4, 0.5, refused=True),
     *row("NonMaxSuppressionV4", *DETECTIONS, Each(4, 12), 0.2, 0.1, pad_to_max_output_size=True),
     *row("NonMaxSuppressionV5", *DETECTIONS, Each(4, 12), 0.2, 0.1, Each(0.0, 0.5), pad_to_max_output_size=True),

@@ -24,7 +24,7 @@ _IMPORTED = (*SWITCH, *MERGE, *ENTER, *EXIT, *NEXT_ITERATION, "LoopCond", "Ident
 
 def exported_ops() -> frozenset[str]:
     """Return the ops that a lowering or a mapping takes."""
-    return TRUSTED.union(OWN_MAPPINGS, *(step.ops or () for step in LOWERINGS))
+    return TRUSTED.union(OWN_MAPPINGS, *(step.ops or () for step in LOWERINGS)) - {"Suppress"}  # which is ours
 
 
 def other_blockers(selection: Selection, target: Target, said: str) -> list[str]:

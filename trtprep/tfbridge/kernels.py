@@ -20,6 +20,7 @@ _LACKS_KERNEL = (
     "No registered",
     "only supports NHWC",
     "only supports the NHWC",
+    "do not yet support dilation",  # a transposed convolution, where the CPU does not get oneDNN's kernels
     # A grouped Conv3D, which on a CPU only XLA runs. The words depend on whether the CPU gets oneDNN's kernels.
     "input and filter must have the same depth",
     "must match last dimension of input",
