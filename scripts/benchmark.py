@@ -1,6 +1,7 @@
 """Convert models with trtprep and with tf2onnx, each as a whole process, and compare the cost and the graphs."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import shutil
@@ -137,6 +138,8 @@ def main() -> None:
     add("--folder", type=Path, help="keep the models here, and use them again")
     add("--describe", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
+    # The peer was compiled as it was installed. A clone is not, where Python is told to write no bytecode.
+    compileall.compile_dir(Path(__file__).resolve().parents[1] / "trtprep", quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         (root := (given.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
         if given.describe:
