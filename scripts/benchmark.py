@@ -138,13 +138,14 @@ def main() -> None:
     add("--folder", type=Path, help="keep the models here, and use them again")
     add("--describe", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
+    if given.describe:
+        _print_description(given.describe, given.folder, given.runs)
+        return
     # The peer was compiled as it was installed. A clone is not, where Python is told to write no bytecode.
     compileall.compile_dir(Path(__file__).resolve().parents[1] / "trtprep", quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         (root := (given.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
-        if given.describe:
-            _print_description(given.describe, root, given.runs)
-        elif given.growth or given.alone:
+        if given.growth or given.alone:
             alone(given.models or GROWTH, root, given.runs, ["--until", "export"] * given.growth)
         else:
             compare(given.models or MODELS, root, given.runs, given.peer_runs)

@@ -27,16 +27,16 @@ def three_blockers(x):
     return singular, tf.math.zeta(x * x + 2, 2.0, "series"), tf.where(x > 0, name="places")
 
 
-def assert_names_all_three(message):
+def assert_names_all_three(message, where=r"no NonZero\. Keep the full length"):
     assert re.search(r"'spectrum' \(Svd\): TensorRT has no matrix decompositions\. Use tf\.linalg\.solve", message)
     assert re.search(r"'series' \(Zeta\): .* polynomial", message)
-    assert re.search(r"'places' \(Where\): the length of .* depends on the data, .*\. \w+", message)
+    assert re.search(rf"'places' \(Where\): .* {where}", message)
 
 
 def test_every_blocker_has_its_node_reason_and_remedy(bench):
     message = refusal(bench, bench.frozen(three_blockers, x=spec(4)))
     assert message.startswith("can't export 3 nodes:")
-    assert_names_all_three(message)
+    assert_names_all_three(message, r"can't build\. For padded outputs and their counts, add:  --pad-output y2=4")
 
 
 def test_blockers_behind_a_host_op_are_listed_too(bench):

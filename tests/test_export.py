@@ -209,3 +209,10 @@ def test_random_slices_match_tensorflow(bench, seed):
     bench.exported(
         model, options={"validate": False, "output": [f"y{n}" for n in range(8)]}, x=batch_of(3, 4, 5)
     ).assert_matches()
+
+
+@pytest.mark.parametrize(("shape", "is_folded"), [([-1, 1, 1, 4], True), ([-1, 1, 4, 1], False)])
+def test_reshape_that_puts_back_reduced_axes_is_folded(bench, shape, is_folded):
+    result = bench.exported(lambda x: tf.reshape(tf.reduce_mean(x, [1, -2]), shape), x=batch_of(3, 5, 4))
+    assert any(node.op_type == "Reshape" for node in result.onnx.graph.node) != is_folded
+    result.assert_matches()

@@ -20,6 +20,7 @@ from trtprep.tfbridge.ops import is_pure, op_def
 
 # The import turns these into other things.
 _IMPORTED = (*SWITCH, *MERGE, *ENTER, *EXIT, *NEXT_ITERATION, "LoopCond", "IdentityN", "Rank", "PlaceholderWithDefault")
+_NEEDED_OPERATORS = {"Where": "NonZero", "Unique": "Unique"}
 
 
 def exported_ops() -> frozenset[str]:
@@ -36,21 +37,18 @@ def other_blockers(selection: Selection, target: Target, said: str) -> list[str]
     known = exported_ops().union(_IMPORTED, RETIRED_OPS, *(step.ops or () for group in GROUPS for step in group))
     fed = reachable(inputs, consumers_of(nodes).__getitem__)
     suspects = [node for name, node in reversed(nodes.items()) if name in fed and name not in inputs]
-    suspects = [node for node in suspects if node.op not in re.findall(r"\w+", said)]
     outputs = {past_identities(ref, selection.nodes).node for ref in selection.outputs.values()}
-    reasons = [(node, _why_not(node, node.name in outputs, known, target)) for node in suspects]
+    # Further from the outputs, a Where is mostly carried as a padded tensor.
+    suspects = [node for node in suspects if node.op != "Where" or node.name in outputs]
+    reasons = [(node, _why_not(node, known, target)) for node in suspects if node.op not in re.findall(r"\w+", said)]
     return explain([Blocker(node.name, node.op, why) for node, why in reasons if why])
 
 
-def _why_not(node: SourceNode, is_output: bool, known: frozenset[str], target: Target) -> Unsupported | None:
+def _why_not(node: SourceNode, known: frozenset[str], target: Target) -> Unsupported | None:
     if (definition := op_def(node.op)) is None:
         return Unsupported("TensorFlow does not define this op", "Rebuild the model without it.")
-    # Further from the outputs, a Where is mostly carried as a padded tensor.
-    needed = "Unique" if "Unique" in node.op else "NonZero" if node.op == "Where" and is_output else ""
-    if needed in target.lacks:
+    if (needed := next((op for part, op in _NEEDED_OPERATORS.items() if part in node.op), None)) in target.lacks:
         return lacking_operator(needed, target)
-    if node.op == "Where":
-        return None
     is_structure = any("func" in attr.type for attr in definition.attr) or "variant" in (output_dtypes(node) or ())
     if node.op in known or not is_pure(node.op) or is_structure or node.op.startswith("TensorList"):
         return None
