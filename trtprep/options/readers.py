@@ -24,6 +24,7 @@ Pairs = Texts | Mapping[str, object]
 UserFunction = Callable[..., Any]  # a rewrite or an ONNX edit; what it returns is checked when it runs
 
 OPSETS = range(13, 21)
+MOST_STEPS = 2**20
 INPUT_DTYPES = ("float32", "float16", "uint8", "int8", "int32", "int64")
 
 
@@ -90,6 +91,12 @@ def output_lengths(flag: str, given: Pairs) -> dict[str, int]:
             raise InputError(f"{flag} takes one length, not the range {text}.", "Give the largest.")
         lengths[name] = length
     return lengths
+
+
+def step_count(flag: str, given: int | str) -> int:
+    if not re.fullmatch(r"[0-9]{1,7}", str(given).strip()) or not 1 <= int(given) <= MOST_STEPS:
+        raise InputError(f"{flag} '{given}' is not a number of steps.", f"Give a whole number from 1 to {MOST_STEPS}.")
+    return int(given)
 
 
 def opset(flag: str, given: int | str) -> int:

@@ -101,6 +101,10 @@ class Options:
         "state", Group.GRAPH, "|".join(STATE_MODES), "start from the saved state, or make it inputs and outputs",
         one_of(STATE_MODES),
     )] = "saved"
+    max_steps: Annotated[int | None, Option(
+        "max_steps", Group.GRAPH, "N", "the most steps of a loop that grows and has no bound of its own",
+        readers.step_count,
+    )] = None
     target_name: Annotated[str, Option(
         "target", Group.GRAPH, "NAME", f"the TensorRT to build for: {', '.join(TARGET_NAMES)}", one_of(TARGET_NAMES),
         takes_list=True,

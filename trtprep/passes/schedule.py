@@ -69,6 +69,7 @@ from trtprep.passes.rewrites import (
     unused_results,
     updates,
 )
+from trtprep.passes.sparse.expand import expand_sparse_ops
 
 _SIMPLIFY = [
     identities.remove_identities,
@@ -121,6 +122,7 @@ EXPORT_STAGE: list[Step] = [
     UntilSettled([name_squeezed_axes]),  # first, since the others need to know ranks
     UntilSettled([IfChanged([gradients.resolve_broadcast_axes, gradients.expand_gradients], then=_TIDY)]),
     IfChanged([nms.split_combined_nms], then=_TIDY),
+    UntilSettled([IfChanged([expand_sparse_ops], then=_TIDY)]),
     IfChanged(
         [pad_varying_lengths],
         then=[

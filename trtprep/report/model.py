@@ -6,7 +6,7 @@ import dataclasses
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from trtprep.options.profile import CornerShapes
 from trtprep.version import __version__
@@ -67,9 +67,20 @@ class Stage:
             self.notices.append(text)
 
 
+class Tie(TypedDict):
+    """An input's dimension that is always a named size plus an offset. Other dimensions have that name too."""
+
+    axis: int
+    size: str
+    offset: int
+
+
 @dataclass
 class Tensor:
-    """An input or output. -1 in `shape` is open; `profile` then has the min, opt and max shapes."""
+    """An input or output. -1 in `shape` is open; `profile` then has the min, opt and max shapes.
+
+    With several optimisation profiles, `profiles` has this input's shapes in each, and `profile` covers them all.
+    """
 
     name: str
     dtype: str
@@ -77,6 +88,8 @@ class Tensor:
     profile: CornerShapes | None = None
     stored: bool = False  # fed from constants.npz
     next: str | None = None  # for state: the output to feed it from on the next call
+    profiles: list[CornerShapes] = field(default_factory=list)  # empty if there is only one
+    ties: list[Tie] = field(default_factory=list)
 
     @classmethod
     def of(cls, name: str, dtype: str, shape: tuple[int | None, ...] | None) -> Tensor:
