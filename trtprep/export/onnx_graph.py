@@ -12,6 +12,7 @@ import onnx_graphsurgeon as gs
 
 from trtprep.export.biases import fuse_biases
 from trtprep.export.blockers import Blocker, rank_blockers
+from trtprep.export.dimension_names import name_open_dimensions
 from trtprep.export.layout import Layout
 from trtprep.export.layout_rules import LAYOUT_RULES
 from trtprep.export.mapping import map_graph
@@ -116,12 +117,12 @@ def to_onnx_graph(
     remove_dead_nodes(graph)
     fuse_biases(graph, build)
     raise_opset(graph, build, asked_opset(options))
-    _name_open_dimensions(graph)
     _give_outputs_own_nodes(graph, build)
     for tensor, (name, value) in zip(graph.outputs, lowered.outputs.items()):
         tensor.name = name
         tensor.dtype = np.dtype(value.dtype)
         tensor.shape = None if value.shape is None else list(value.shape)
+    name_open_dimensions(graph, model)
     return OnnxGraph(
         graph,
         output_count=len(model.output_names),
@@ -136,16 +137,6 @@ def to_onnx_graph(
         relies_on_profile=editor.relies_on_profile,
         target=options.target,
     )
-
-
-def _name_open_dimensions(graph: gs.Graph) -> None:
-    """Name the inputs' open dimensions. TensorRT takes equal names for equal sizes, so no two are alike."""
-    batched = [tensor for tensor in graph.inputs if tensor.shape and tensor.shape[0] is None]
-    for tensor in graph.inputs:
-        for axis, size in enumerate(tensor.shape):
-            if size is None:
-                is_only_batch = axis == 0 and len(batched) == 1
-                tensor.shape[axis] = "batch" if is_only_batch else f"{tensor.name}_dim{axis}"
 
 
 def _give_outputs_own_nodes(graph: gs.Graph, build: OnnxBuilder) -> None:

@@ -5,12 +5,14 @@ TensorRT builds an engine whose profile the graph contradicts, and it fails only
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from typing import NamedTuple
 
 from trtprep.errors import InputError
 from trtprep.graph.model import Model
 from trtprep.options.profile import CORNERS, FIXED_FOR_A_DLA, require_one_shape
-from trtprep.options.shapes import Dimensions, Range, format_shape
+from trtprep.options.shapes import format_shape
 from trtprep.options.table import DEFAULT_BATCH
 from trtprep.report.model import Stage
 from trtprep.tfbridge.shapes import ShapeError, infer_at, shape_at
@@ -21,53 +23,60 @@ class _Failure(NamedTuple):
     input_shapes: str  # at which it occurs, as a message shows them
 
 
-def settle_profile(model: Model, stage: Stage, is_for_dla: bool = False) -> None:
+def settle_profile(
+    model: Model, stage: Stage, is_for_dla: bool = False, likely_cause: InputError | None = None
+) -> None:
     """Refuse a profile that the graph contradicts. If only the default batch range is at fault, fix the batch.
 
     A DLA takes one shape, so it gets a fixed batch too, and any other range is refused.
+    `likely_cause` is raised in place of the error about one node.
     """
     if all(value.static_shape is not None for value in model.inputs.values()):
         return
-    defaulted = [name for name, ranges in model.ranges.items() if ranges and ranges[0] is DEFAULT_BATCH]
-    if failure := _first_failure(model, model.ranges):
+    defaulted = [name for name, sizes in model.sizes.ranges.items() if sizes is DEFAULT_BATCH]
+    if failure := _first_failure(model):
         node = failure.error.node
         size = _fix_batch(model, defaulted, failure.error) if defaulted else None
         if size is None:
-            raise InputError(
+            raise likely_cause or InputError(
                 f"at {failure.input_shapes}, node '{node.name}' ({node.op}) "
                 f"can't take its inputs: {failure.error.reason}.",
                 "Narrow the range with --batch or --input NAME=SHAPE.",
             )
         stage.notice(f"The batch is fixed at {size}: node '{node.name}' does not take every size.")
     elif defaulted and is_for_dla:
-        model.ranges |= {name: (Range.of(1), *model.ranges[name][1:]) for name in defaulted}
+        model.set_sizes(model.sizes.pinned(dict.fromkeys(defaulted, 1)))
         stage.notice(FIXED_FOR_A_DLA)
     elif defaulted:
-        stage.record("default_batch", f"batch range {DEFAULT_BATCH} assumed; --batch sets it", defaulted)
+        names = [name for name, ranges in model.ranges.items() if any(size is DEFAULT_BATCH for size in ranges)]
+        stage.record("default_batch", f"batch range {DEFAULT_BATCH} assumed; --batch sets it", names)
     if is_for_dla:
         require_one_shape(model.ranges, "Give it one shape with --batch N or --input NAME=SHAPE, or drop --dla.")
     infer_at(model, model.ranges, "fixed")
 
 
 def _fix_batch(model: Model, names: list[str], error: ShapeError) -> int | None:
-    """Give these inputs a fixed batch size that the graph takes, and return it. Return None if none is found."""
+    """Give these named sizes a fixed size that the graph takes, and return it. Return None if none is found."""
     for size in _batch_candidates(error):
-        pinned = {name: (Range.of(size), *model.ranges[name][1:]) for name in names}
-        if _first_failure(model, model.ranges | pinned) is None:
-            model.ranges |= pinned
+        pinned = model.sizes.pinned(dict.fromkeys(names, size))
+        trial = dataclasses.replace(model)
+        trial.set_sizes(pinned)
+        if _first_failure(trial) is None:
+            model.set_sizes(pinned)
             return size
     return None
 
 
-def _first_failure(model: Model, ranges: dict[str, Dimensions]) -> _Failure | None:
-    """Infer shapes at each corner of the ranges, until a node refuses its inputs."""
-    distinct_corners = {tuple(shape_at(each, corner) for each in ranges.values()): corner for corner in CORNERS}
-    for corner in distinct_corners.values():
-        try:
-            infer_at(model, ranges, corner)
-        except ShapeError as error:
-            shapes = ", ".join(f"{name}={format_shape(model.inputs[name].shape or ())}" for name in ranges)
-            return _Failure(error, shapes)
+def _first_failure(model: Model) -> _Failure | None:
+    """Infer shapes at each corner of each profile, until a node refuses its inputs."""
+    for ranges in (profile.ranges for profile in model.profiles()):
+        distinct_corners = {tuple(shape_at(each, corner) for each in ranges.values()): corner for corner in CORNERS}
+        for corner in distinct_corners.values():
+            try:
+                infer_at(model, ranges, corner)
+            except ShapeError as error:
+                shapes = ", ".join(f"{name}={format_shape(model.inputs[name].shape or ())}" for name in ranges)
+                return _Failure(error, shapes)
     return None
 
 
@@ -92,9 +101,10 @@ def leads_with_batch(model: Model) -> bool:
     if not _first_sizes_agree(model):
         return False
     agreements = []
-    for corner in ("min", "max", "fixed"):  # the last puts the model's shapes back, so there is no early return
-        infer_at(model, model.ranges, corner)
+    for profile, corner in itertools.product(model.profiles(), ("min", "max")):
+        infer_at(model, profile.ranges, corner)
         agreements.append(_first_sizes_agree(model))
+    infer_at(model, model.ranges, "fixed")
     return all(agreements)
 
 

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 from trtprep.graph.model import Model
-from trtprep.options.profile import corner_shapes
-from trtprep.report.model import Tensor
+from trtprep.options.profile import CornerShapes, corner_shapes
+from trtprep.report.model import Tensor, Tie
 
 
 def edges_of(model: Model) -> tuple[list[Tensor], list[Tensor]]:
     inputs = [Tensor.of(name, value.dtype, value.shape) for name, value in model.inputs.items()]
+    profiles, tied = model.profiles(), model.sizes.tied
     for tensor in inputs:
         ranges = model.ranges.get(tensor.name, ())
         tensor.stored = tensor.name in model.constants
         tensor.next = model.states.get(tensor.name)
         if -1 in (tensor.shape or ()) and all(ranges):
-            tensor.profile = corner_shapes([size for size in ranges if size])
+            tensor.profile = _corners(model, tensor.name)
+            tensor.profiles = [_corners(each, tensor.name) for each in profiles if len(profiles) > 1]
+            tensor.ties = [
+                Tie(axis=axis.position, size=size, offset=0 if turn else total.offset)
+                for axis, total in tied.items()
+                if axis.input == tensor.name
+                for turn, size in enumerate(total.names)
+            ]
     outputs = [Tensor.of(name, value.dtype, value.shape) for name, value in model.outputs.items()]
     return inputs, outputs
+
+
+def _corners(model: Model, name: str) -> CornerShapes:
+    return corner_shapes([size for size in model.ranges[name] if size])

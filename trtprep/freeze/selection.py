@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtprep.errors import ConversionError, IdleFlagError, InputError, listing
+from trtprep.errors import ConversionError, IdleFlagError, InputError, listing, suggestion
 from trtprep.freeze.cut import data_path
 from trtprep.freeze.definitions import output_dtype
 from trtprep.freeze.feeds import declared_shape, is_feed, is_scalar_feed
@@ -16,6 +16,8 @@ from trtprep.freeze.find_outputs import find_outputs
 from trtprep.freeze.lookup import find_tensor
 from trtprep.graph.ir import Shape
 from trtprep.graph.order import reachable
+from trtprep.options.asked_sizes import names_in
+from trtprep.options.named_sizes import BATCH
 from trtprep.options.shapes import Dimensions, format_shape
 from trtprep.options.table import Options
 from trtprep.report.model import Stage
@@ -52,6 +54,8 @@ class Selection:
     inputs: dict[str, Ref] = field(default_factory=dict)
     before_cuts: dict[str, Ref] = field(default_factory=dict)  # named inputs that only give a later cut its shape
     typed_shapes: dict[str, Dimensions | None] = field(default_factory=dict)
+    typed_names: dict[str, str] = field(default_factory=dict)  # how the options spell the inputs that they name
+    batched: set[str] = field(default_factory=set)  # the inputs whose leading axis takes its range from --batch
     bindings: dict[Ref, np.ndarray] = field(default_factory=dict)
     outputs: dict[str, Ref] = field(default_factory=dict)
     defaults: dict[str, np.ndarray] = field(default_factory=dict)  # of the inputs that are optional scalars
@@ -129,14 +133,23 @@ def _take_named_inputs(
         taken[ref] = f"{flag} '{typed}'"
         return name, ref
 
+    def find_for_profile(typed: str) -> tuple[str, Ref]:
+        try:
+            return find("--profile", typed)
+        except InputError as error:
+            sizes = [*names_in(options.typed_inputs), BATCH]
+            error.remedy = f"{suggestion(typed, sizes) or error.remedy} A profile takes inputs, and {listing(sizes)}."
+            raise
+
     upstream = _upstream(selection, selection.outputs.values()) if optional else set()
     for typed, shape in options.inputs.items():
-        name, ref = find("--input", typed)
+        name, ref = find("--input", typed) if typed in options.typed_inputs else find_for_profile(typed)
         if typed in optional and ref not in upstream:
             selection.dropped.append(typed)
         else:
             selection.inputs[name] = ref
             selection.typed_shapes[name] = shape
+            selection.typed_names[name] = typed
     for typed, value in options.bindings.items():
         name, ref = find("--set", typed)
         selection.bindings[ref] = _bound_value(name, value, selection.nodes[ref.node], ref.port)

@@ -80,7 +80,10 @@ def _input_ranges(name: str, source: Source, selection: Selection, options: Opti
             declared = None
         elif output_dtype(node, 0) != "bool":
             stage.notice(f"This old graph records no shape for '{name}', so it is taken to be a scalar.")
-    return combine(name, declared, typed, options.batch, is_cut)
+    ranges = combine(name, declared, typed, options.batch, is_cut)
+    if ranges and (typed or declared or (None,))[0] is None:
+        selection.batched.add(name)
+    return ranges
 
 
 def _import(
@@ -133,7 +136,7 @@ def _ranges_at_cut(source: Source, selection: Selection, ref: Ref) -> Dimensions
         for each in data_path(selection.nodes, [ref], {*typed, *selection.bindings})
         if each in typed or each in selection.bindings or is_feed(selection.nodes[each.node])
     ]
-    has_ranges = any(size and not size.fixed for start in starts for size in typed.get(start, ()))
+    has_ranges = any(size and size.fixed is None for start in starts for size in typed.get(start, ()))
     corners = CORNERS if has_ranges else CORNERS[:1]  # without ranges, all corners are the same
     shapes = []
     for corner in corners:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,16 +11,18 @@ from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.names import Namer
 from trtprep.graph.order import operands, postorder
 from trtprep.graph.weights import Weights
-from trtprep.options.shapes import Dimensions, Range
+from trtprep.options.named_sizes import Axis, NamedSizes
+from trtprep.options.shapes import Dimensions, Range, Sum
 
 
 @dataclass
 class Model:
     graph: Graph
     output_names: list[str]
-    ranges: dict[str, Dimensions]  # for each input of known rank
+    ranges: dict[str, Dimensions]  # for each input of known rank, covering all profiles
     constants: dict[str, Weights] = field(default_factory=dict)  # inputs whose value the bundle stores
     states: dict[str, str] = field(default_factory=dict)  # those of them that an output feeds on the next call
+    sizes: NamedSizes = field(default_factory=NamedSizes)  # the ties between open axes, and the profiles
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -28,6 +31,41 @@ class Model:
     @property
     def outputs(self) -> dict[str, Value]:
         return dict(zip(self.output_names, self.graph.results, strict=True))
+
+    def set_sizes(self, sizes: NamedSizes) -> None:
+        """Take these sizes, and the ranges that follow from them. The caller must infer the shapes again."""
+        covered, ranges = sizes.ranges, {name: list(each) for name, each in self.ranges.items()}
+        for (name, position), total in sizes.axes.items():
+            if name in ranges:
+                ranges[name][position] = total.range_in(covered)
+        self.ranges = {name: tuple(each) for name, each in ranges.items()}
+        self.sizes = sizes.without_fixed()
+
+    def open_sizes(self, guess: int | None = None) -> NamedSizes:
+        """Return the sizes of all open axes, with a name of its own for any that `sizes` does not know.
+
+        An axis without a range is left out, unless there is a `guess` at the sizes that make it up.
+        """
+        axes: dict[Axis, Sum] = {}
+        profiles = [dict(profile) for profile in self.sizes.profiles]
+        for name in self.inputs:
+            for position, sizes in enumerate(self.ranges.get(name, ())):
+                axis = Axis(name, position)
+                stand_in = sizes or (guess and Range.of(guess))
+                if stand_in and (sizes is None or sizes.fixed is None):
+                    axes[axis] = self.sizes.axes.get(axis, Sum((axis.own_name,)))
+                    profiles = [dict.fromkeys(axes[axis].names, stand_in) | profile for profile in profiles]
+        used = dict.fromkeys(name for total in axes.values() for name in total.names)
+        return NamedSizes(axes, tuple({name: profile[name] for name in used} for profile in profiles))
+
+    def profiles(self) -> list[Model]:
+        """Return the model for each optimisation profile: the same graph, with that profile's ranges."""
+        if len(self.sizes.profiles) == 1:
+            return [self]
+        views = [dataclasses.replace(self) for _ in self.sizes.profiles]
+        for view, profile in zip(views, self.sizes.profiles):
+            view.set_sizes(NamedSizes(self.sizes.axes, (profile,)))
+        return views
 
     def add_stored_input(self, name: str, weights: Weights) -> Value:
         """Add an input whose value the bundle stores. Its name is made unique, and safe for a file."""
@@ -62,7 +100,7 @@ class Model:
         graph.results = [*graph.results, *(copies[value] for value in also_return)]
         namer = Namer([*self.inputs, *self.outputs])
         names = [*self.output_names, *(namer.claim(value.name) for value in also_return)]
-        return Model(graph, names, dict(self.ranges), dict(self.constants), dict(self.states))
+        return Model(graph, names, dict(self.ranges), dict(self.constants), dict(self.states), self.sizes)
 
 
 def copy_graph(old: Graph, new: Graph, copies: dict[Value, Value]) -> None:

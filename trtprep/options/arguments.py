@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from trtprep.options.option import Option
-from trtprep.options.shapes import format_shape
+from trtprep.options.shapes import Range, format_shape
 from trtprep.options.table import FLAGS, Keywords
 
 _PLAIN_BYTES = f"{string.ascii_letters}{string.digits}/._- ".encode()
@@ -71,6 +71,13 @@ def _not_like_a_flag(path: str) -> str:
 
 
 def _texts(option: Option, value: object) -> list[str]:
+    if option.repeats_tables:
+        tables = value if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+        return [",".join(_entries(option, each)) for each in tables]
+    return _entries(option, value)
+
+
+def _entries(option: Option, value: object) -> list[str]:
     if isinstance(value, Mapping):
         return [name if each is None else f"{name}={_entry(option, each)}" for name, each in value.items()]
     if isinstance(value, Iterable) and not isinstance(value, str | os.PathLike):
@@ -80,8 +87,8 @@ def _texts(option: Option, value: object) -> list[str]:
 
 def _entry(option: Option, value: object) -> str:
     """Return the right side of NAME=VALUE."""
-    if isinstance(value, str):
-        return value
-    if option.keyword == "input" and isinstance(value, Iterable):
+    if isinstance(value, str | Range):
+        return str(value)
+    if option.keyword in ("input", "profile") and isinstance(value, Iterable):
         return format_shape(value)
     return json.dumps(np.asarray(value).tolist(), separators=(",", ":"), default=str)

@@ -30,6 +30,7 @@ class Option:
     read: Callable[..., object] = as_given  # one of `readers`
     repeats: bool = False
     takes_table: bool = False  # may a recipe give it as a table of names and values?
+    repeats_tables: bool = False  # is each use of the flag a whole table, and not one entry of it?
     takes_list: bool = False  # may a recipe give it as a list, though the flag does not repeat?
     is_path: bool = False  # a recipe's paths are relative to the recipe
     is_module: bool = False  # a module's name or a file's path; a recipe's files are relative to the recipe

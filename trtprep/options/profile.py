@@ -37,7 +37,7 @@ def ranges_between(shapes: CornerShapes) -> tuple[Range, ...]:
 def require_one_shape(ranges: Mapping[str, Dimensions], remedy: str) -> None:
     """Refuse a range for a DLA. TensorRT would build the engine, and run all of it on the GPU."""
     for name, sizes in ranges.items():
-        if any(size and not size.fixed for size in sizes):
+        if any(size and size.fixed is None for size in sizes):
             raise InputError(f"--dla: a DLA takes one shape, and input '{name}' is {format_shape(sizes)}.", remedy)
 
 

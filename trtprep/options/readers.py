@@ -10,12 +10,20 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from numpy.typing import ArrayLike
 
 from trtprep.errors import InputError, listing
-from trtprep.options.shapes import Dimensions, Range, parse_binding, parse_inputs, parse_range, parse_shape
+from trtprep.options.shapes import (
+    NAME_OF_A_SIZE,
+    Range,
+    TypedShape,
+    parse_binding,
+    parse_inputs,
+    parse_range,
+    parse_shape,
+)
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -58,7 +66,7 @@ def pass_names(flag: str, given: Texts) -> frozenset[str]:
     return frozenset(name.replace("-", "_") for name in names(flag, given))
 
 
-def inputs(flag: str, given: Texts | Mapping[str, str | Sequence[object] | None]) -> dict[str, Dimensions | None]:
+def inputs(flag: str, given: Texts | Mapping[str, str | Sequence[object] | None]) -> dict[str, TypedShape | None]:
     if isinstance(given, Mapping):
         return {name: None if shape is None else parse_shape(shape) for name, shape in given.items()}
     return _once_each(flag, [entry for text in _listed(given) for entry in parse_inputs(text)])
@@ -72,6 +80,36 @@ def bindings(flag: str, given: Texts | Mapping[str, ArrayLike]) -> dict[str, Arr
 
 def size_range(flag: str, given: int | str) -> Range:
     return parse_range(str(given))
+
+
+def size_ranges(flag: str, given: Pairs) -> dict[str, Range]:
+    pairs = _pairs(flag, given, "NAME=RANGE, as in past=0..32..64")
+    for name in pairs:
+        if not re.fullmatch(NAME_OF_A_SIZE, name):
+            raise InputError(f"{flag} '{name}' can't be the name of a size.", "Use letters, digits and underscores.")
+    return {name: parse_range(text, least=0) for name, text in pairs.items()}
+
+
+def profiles(flag: str, given: Pairs | Iterable[Mapping[str, object]]) -> tuple[dict[str, TypedShape], ...]:
+    """Read each profile from text such as past=0,new=1..64, or from a mapping. A size has one dimension."""
+    remedy = "Write it as NAME=RANGE or INPUT=SHAPE, joined by commas, as in batch=1,past=0..64."
+    found = []
+    for profile in [given] if isinstance(given, str | Mapping) else given:
+        if isinstance(profile, Mapping):
+            entries = [(name, parse_shape(each if _is_sequence(each) else str(each))) for name, each in profile.items()]
+        else:
+            typed = parse_inputs(str(profile)) if str(profile).strip(" ,") else []
+            entries = [(name, shape) for name, shape in typed if shape is not None]
+            if len(entries) < len(typed):
+                raise InputError(f"{flag} '{profile}' has a name without a range.", remedy)
+        if not entries:
+            raise InputError(f"{flag} is empty.", remedy)
+        found.append(_once_each(flag, entries))
+    return tuple(found)
+
+
+def _is_sequence(value: object) -> TypeGuard[Sequence[object]]:
+    return isinstance(value, Iterable) and not isinstance(value, str | Range)
 
 
 def renames(flag: str, given: Pairs) -> dict[str, str]:

@@ -125,6 +125,8 @@ def _fits(option: Option, value: object) -> bool:
     """Is this a kind of TOML value that the option takes? Its meaning is checked when the conversion starts."""
     if option.is_switch:
         return isinstance(value, bool)
+    if option.repeats_tables and isinstance(value, list):
+        return all(not isinstance(each, list) and _fits(option, each) for each in value)
     if isinstance(value, dict):  # a name with a dot and no quotes makes a table inside the table
         return option.takes_table and not any(isinstance(each, dict) for each in value.values())
     items = _listed(value) if option.repeats or option.takes_list else [value]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,10 +14,12 @@ from numpy.typing import ArrayLike
 
 from trtprep.errors import InputError, listing, suggestion
 from trtprep.options import readers
+from trtprep.options.asked_sizes import AskedProfile, TypedProfile, asked_profiles, covering_shapes
 from trtprep.options.build_settings import Settings
+from trtprep.options.named_sizes import BATCH
 from trtprep.options.option import Group, Option
 from trtprep.options.readers import OPSETS, UserFunction, one_of
-from trtprep.options.shapes import Dimensions, Range
+from trtprep.options.shapes import Dimensions, Range, TypedShape, covering
 from trtprep.targets.table import RTX, TARGETS, Target
 
 STAGES = ("freeze", "rewrite", "export", "build")
@@ -37,7 +40,7 @@ class Options:
     """Checked options. Each field has its type, how users give it, and its default."""
 
     # fmt: off
-    inputs: Annotated[dict[str, Dimensions | None], Option(
+    typed_inputs: Annotated[dict[str, TypedShape | None], Option(
         "input", Group.MODEL, "NAME[=SHAPE]", "fix an input's shape, or cut at an inner tensor", readers.inputs,
         repeats=True, takes_table=True,
     )] = field(default_factory=dict)
@@ -54,10 +57,18 @@ class Options:
         "set", Group.MODEL, "NAME=VALUE", "bind an input to a constant", readers.bindings, repeats=True,
         takes_table=True,
     )] = field(default_factory=dict)
-    batch: Annotated[Range | None, Option(
+    typed_batch: Annotated[Range | None, Option(
         "batch", Group.MODEL, "RANGE", f"for every open leading dimension; default: {DEFAULT_BATCH}",
         readers.size_range,
     )] = None
+    sizes: Annotated[dict[str, Range], Option(
+        "size", Group.MODEL, "NAME=RANGE", "the range of a size that shapes name, as in --input 'mask=[batch,past+1]'",
+        readers.size_ranges, repeats=True, takes_table=True,
+    )] = field(default_factory=dict)
+    profiles: Annotated[tuple[TypedProfile, ...], Option(
+        "profile", Group.MODEL, "NAME=RANGE,...", "one optimisation profile: ranges of sizes, the batch or inputs",
+        readers.profiles, repeats=True, takes_table=True, repeats_tables=True,
+    )] = ()
     weights: Annotated[Path | None, Option(
         "weights", Group.MODEL, "FILE", "for a Keras architecture in JSON; default: the one weights file beside it",
         readers.weights_path, is_path=True,
@@ -205,6 +216,22 @@ class Options:
     # Not an option: the row that `target_name` and `opset` mean on this machine. `commands.environment` looks it up.
     target: Target = RTX
 
+    @functools.cached_property
+    def asked_profiles(self) -> list[AskedProfile]:
+        return asked_profiles(self.typed_inputs, self.sizes, self.typed_batch, self.profiles)
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, Dimensions | None]:
+        """The tensors that --input and --profile name, with the ranges that cover all profiles."""
+        return covering_shapes(self.typed_inputs, self.asked_profiles)
+
+    @functools.cached_property
+    def batch(self) -> Range | None:
+        """The range that covers the batches of all profiles, or None if no flag gives one."""
+        if not any(BATCH in profile.sizes for profile in self.asked_profiles):
+            return None
+        return covering([profile.sizes.get(BATCH, DEFAULT_BATCH) for profile in self.asked_profiles])
+
     @property
     def settings(self) -> Settings:
         return Settings(self.workspace, self.dla, list(map(str, self.plugins)), list(self.compute_capabilities))
@@ -239,10 +266,17 @@ def parse_options(**given: object) -> Options:
         if given.get(option.keyword) is not None:
             values[name] = option.read(option.flag, given[option.keyword])
     options = Options(**values)
+    _check_profiles(options)
     _check_data(options)
     _check_precision(options)
     _check_last_stage(options)
     return dataclasses.replace(options, target=TARGETS.get(options.target_name, RTX))
+
+
+def _check_profiles(options: Options) -> None:
+    covering_shapes(options.typed_inputs, options.asked_profiles)  # which refuses sizes and shapes that don't fit
+    if len(options.profiles) > 1 and options.dla is not None:
+        raise InputError("--dla: a DLA takes one shape, and so one profile.", "Drop --dla, or all but one --profile.")
 
 
 def _check_data(options: Options) -> None:

@@ -63,11 +63,11 @@ class Judge:
     @property
     def with_longer_rows(self) -> list[Arrays]:
         """Those of the largest samples that are more than a larger batch, each cut to the golden sample's batch."""
-        golden = self._trial.golden
-        shapes = [
-            {name: np.shape(golden[name])[:1] + np.shape(array)[1:] for name, array in feeds.items()}
-            for feeds in self.largest
-        ]
+        golden, named = self._trial.golden, self._trial.sizes
+        in_golden = named.sizes_in({name: np.shape(array) for name, array in golden.items()})
+        batches = {name: size for name, size in in_golden.items() if named.position_of(name) == 0}
+        largest = ({name: np.shape(array) for name, array in feeds.items()} for feeds in self.largest)
+        shapes = [named.shapes_at(named.sizes_in(each) | batches, each) for each in largest]
         return [stretched(golden, each) for each in shapes if any(each[name] != golden[name].shape for name in each)]
 
     def answers(self, model: onnx.ModelProto, samples: Iterable[Arrays], names: Sequence[str]) -> Answers:

@@ -43,7 +43,7 @@ class Metric:
 
     def score(self, wants: Batches, gots: Batches) -> float:
         reference, outputs = (
-            {name: self.rows.joined([batch[name] for batch in batches]) for name in batches[0]}
+            {name: self.rows.joined([batch[name] for batch in batches], name) for name in batches[0]}
             for batches in (wants, gots)
         )
         try:
@@ -59,10 +59,14 @@ def try_metric(validator: Validator) -> None:
     metric = Metric.of(options, divided(validator.given, options.precision).judged)
     if not (metric and oracle.answers):
         return
-    if metric.rows.batching:
-        count = len(oracle.samples[0].feeds[min(metric.rows.batching.inputs)])
+    if batching := metric.rows.batching:
+        first = min(batching.inputs)
+        count = np.shape(oracle.samples[0].feeds[first])[batching.axes.get(first, 0)]
         batches = [
-            {name: _repeated(array, count, size) for name, array in oracle.answers[0].items()}
+            {
+                name: _repeated(array, batching.axes.get(name, 0), count, size)
+                for name, array in oracle.answers[0].items()
+            }
             for size in metric.rows.batch_sizes()
         ]
     else:
@@ -70,6 +74,6 @@ def try_metric(validator: Validator) -> None:
     metric.score(batches, batches)
 
 
-def _repeated(output: np.ndarray, count: int, size: int) -> np.ndarray:
+def _repeated(output: np.ndarray, axis: int, count: int, size: int) -> np.ndarray:
     """Return `size` rows of an output that has `count`. One that has no such rows stays as it is."""
-    return output[np.arange(size) % count] if np.shape(output)[:1] == (count,) else output
+    return output.take(np.arange(size) % count, axis) if np.shape(output)[axis : axis + 1] == (count,) else output

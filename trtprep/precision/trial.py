@@ -11,6 +11,7 @@ import numpy as np
 
 from trtprep.export.exported import Exported
 from trtprep.graph.model import Model
+from trtprep.options.named_sizes import NamedSizes
 from trtprep.options.table import Options
 from trtprep.precision.metric import Metric
 from trtprep.precision.rows import Rows
@@ -57,6 +58,7 @@ class Trial:
     judged: Feeds
     golden: Arrays  # the sample that the bundle stores
     largest: Sequence[Arrays]  # the first sample, repeated up to the profile's largest shapes if it is far smaller
+    sizes: NamedSizes
     elements_in_a_row: int  # of all the tensors that one row leads to, which stands for the time that it takes
     metric: Metric | None
     path_with_inner: Path  # of a file that also returns the tensors in `instead`
@@ -77,6 +79,7 @@ def make_trial(model: Model, exported: Exported, validator: Validator | None, ro
     else:
         generated = _generated(model, validator)
         parts, golden = [single_sample(sample.feeds) for sample in generated], generated[-1]
+    golden = (validator and validator.golden_sample()) or golden
     calibration = Feeds(parts, stored)
     first = {**stored, **golden.feeds}
     shapes = {name: np.shape(array) for name, array in first.items()}
@@ -90,6 +93,7 @@ def make_trial(model: Model, exported: Exported, validator: Validator | None, ro
         golden=first,
         # Sums over a picture and positions in a sequence grow with its size, and may leave a lower precision's range.
         largest=[stretched(first, each) for each in plan.biggest if not _is_about_as_large(shapes, each)],
+        sizes=model.open_sizes(),
         elements_in_a_row=max(work.total // batch if work else 1, 1),
         metric=Metric.of(options, rows.judged),
         path_with_inner=exported.path_with_inner,

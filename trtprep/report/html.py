@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trtprep.report import picture
 from trtprep.report.model import Check, Report
-from trtprep.report.terminal import describe_tensor, printable, verdict
+from trtprep.report.terminal import describe_profiles, describe_tensor, printable, verdict
 from trtprep.version import __version__
 
 PAGE_MARK = b'<meta name="generator" content="trtprep'
@@ -28,6 +28,7 @@ def page(report: Report) -> bytes:
         checks=_checks_by_tensor(report),
         picture=picture,
         verdict=verdict,
+        describe_profiles=describe_profiles,
         describe_tensor=describe_tensor,
         most_names=_MOST_NAMES,
     )

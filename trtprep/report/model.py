@@ -68,7 +68,10 @@ class Stage:
 
 
 class Tie(TypedDict):
-    """An input's dimension that is always a named size plus an offset. Other dimensions have that name too."""
+    """An input's dimension that is always a named size plus an offset. Other dimensions have that name too.
+
+    An axis may have several entries, and is then the sum of all their sizes and offsets. 2*h has two entries for h.
+    """
 
     axis: int
     size: str

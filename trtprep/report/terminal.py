@@ -11,7 +11,7 @@ from rich.text import Text
 
 from trtprep.errors import listing, with_short_names
 from trtprep.options.profile import ranges_between
-from trtprep.options.shapes import format_shape
+from trtprep.options.shapes import Sum, format_shape
 from trtprep.report.model import Report, Stage, Tensor
 
 _WIDTH_IN_A_LOG = 160
@@ -56,11 +56,20 @@ def print_report(report: Report, folder: str) -> None:
 
 def describe_tensor(tensor: Tensor) -> str:
     text = f"{tensor.name}: {tensor.dtype} {_shape(tensor)}"
+    if tensor.ties:
+        text += f", tied as {_tied_shape(tensor)}"
     if tensor.stored:
         text += ", stored in constants.npz"
     if tensor.next:
         text += f" for the first call, and then fed from '{tensor.next}'"
     return text
+
+
+def describe_profiles(report: Report) -> list[str]:
+    """Return a line for each of several profiles, with the inputs whose ranges are not the same in all."""
+    varying = [tensor for tensor in report.inputs if any(each != tensor.profiles[0] for each in tensor.profiles)]
+    shapes = [[f"{each.name}={format_shape(ranges_between(one))}" for one in each.profiles] for each in varying]
+    return [f"{number}: {', '.join(texts)}" for number, texts in enumerate(zip(*shapes))]
 
 
 def verdict(stage: Stage) -> str:
@@ -82,6 +91,7 @@ def verdict(stage: Stage) -> str:
 def _lines(report: Report, folder: str) -> Iterator[str]:
     for role, tensors in (("input", report.inputs), ("output", report.outputs)):
         yield from (f"{role:<7} {describe_tensor(tensor)}" for tensor in tensors)
+    yield from (f"profile {text}" for text in describe_profiles(report))
     for stage in report.stages:
         for change in stage.changes:
             if change.changes_meaning:
@@ -91,6 +101,14 @@ def _lines(report: Report, folder: str) -> Iterator[str]:
         yield f"against {references[-1]}"
     if report.files:
         yield f"wrote   {folder}: {', '.join(sorted(report.files))}"
+
+
+def _tied_shape(tensor: Tensor) -> str:
+    sizes: list[object] = list(tensor.shape or ())
+    for axis in {tie["axis"] for tie in tensor.ties}:
+        ties = [tie for tie in tensor.ties if tie["axis"] == axis]
+        sizes[axis] = Sum.of((tie["size"] for tie in ties), sum(tie["offset"] for tie in ties))
+    return format_shape(sizes)
 
 
 def _shape(tensor: Tensor) -> str:

@@ -146,7 +146,7 @@ def _ask_tensorflow(node: Node) -> tuple[tuple[str, Shape], ...]:
     """Return the dtype and shape of each output, as the op's own shape function gives them."""
     attrs = tuple(node.attrs.items())
     try:
-        return _shape_function(node.op, attrs, tuple(_operand(value, node.op) for value in node.inputs))
+        return _shape_function(node.op, attrs, tuple(operand_of(value, node.op) for value in node.inputs))
     except _REFUSALS as error:
         reason = re.sub(_QUOTED_NODE, ", with input shapes", first_line(error, most=5000))
     # A branch may be written for shapes that never reach it, so ask again with the types alone.
@@ -166,7 +166,7 @@ def output_shapes(node: Node, operands: Sequence[Operand]) -> list[Shape] | None
         return None
 
 
-def _operand(value: Value, op: str) -> Operand:
+def operand_of(value: Value, op: str) -> Operand:
     if value.dtype in ("variant", "resource"):
         return Operand(value.dtype, shape=())
     # Range is the one op whose shape depends on the values of floats.

@@ -22,7 +22,7 @@ class SizePoints(NamedTuple):
     """A point is one shape for each input. The most telling points come first."""
 
     sizes: dict[_Axis, np.ndarray]  # of each open axis, at each point
-    is_tied: np.ndarray  # for each point: are the axes that share a position and a range equal there?
+    is_tied: np.ndarray  # for each point: are the sizes that share a position and a range equal there?
     is_complete: bool = True  # do the tied points hold every combination of sizes?
 
     @property
@@ -33,25 +33,25 @@ class SizePoints(NamedTuple):
 def size_points(model: Model) -> SizePoints:
     """Return the profile's corners, every size of each axis, and then a grid and random points.
 
-    Axes that share a position and a range, such as two inputs' batches, are probably tied, and mostly move together.
+    Tied axes keep their ties at every point. Other sizes that are alike mostly move together.
     """
-    groups: dict[tuple[int, Range], list[_Axis]] = {}
-    for name in model.inputs:
-        for position, sizes in enumerate(model.ranges.get(name, ())):
-            if sizes and sizes.min < sizes.max:
-                groups.setdefault((position, sizes), []).append((name, position))
+    named = model.open_sizes()
+    groups, covered = named.alike(), named.ranges
     if not groups:
         return SizePoints({}, np.ones(1, bool))
     random = np.random.default_rng(0)
-    ranges = [sizes for _, sizes in groups]
+    ranges = [covered[names[0]] for names in groups]
     rows = np.concatenate([_corners(ranges), *(random.permutation(f(ranges)) for f in (_each_alone, _combined))])
     _, firsts = np.unique(rows, axis=0, return_index=True)
     rows = rows[np.sort(firsts)]
-    untied_count = _MOST_COMBINED // 4 if any(len(axes) > 1 for axes in groups.values()) else 0
-    columns = {}
-    for tied, sizes, axes in zip(rows.T, ranges, groups.values()):
-        for axis in axes:
-            columns[axis] = np.concatenate([tied, random.integers(sizes.min, sizes.max + 1, untied_count)])
+    untied_count = _MOST_COMBINED // 4 if any(len(names) > 1 for names in groups) else 0
+    by_name = {}
+    for together, sizes, names in zip(rows.T, ranges, groups):
+        for name in names:
+            by_name[name] = np.concatenate([together, random.integers(sizes.min, sizes.max + 1, untied_count)])
+    columns: dict[_Axis, np.ndarray] = {
+        axis: np.sum([by_name[name] for name in total.names], 0) + total.offset for axis, total in named.axes.items()
+    }
     is_complete = len(rows) == math.prod(sizes.max - sizes.min + 1 for sizes in ranges)
     return SizePoints(columns, np.arange(len(rows) + untied_count) < len(rows), is_complete)
 

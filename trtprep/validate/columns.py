@@ -13,13 +13,15 @@ import numpy as np
 
 MOST_HELD_BYTES = 2**24
 
+Index = np.ndarray | tuple[slice | np.ndarray, ...]  # a tuple is for rows that lie along a later axis
+
 
 @dataclass(frozen=True)
 class Column:
     """One input's or output's values for all rows."""
 
     shape: tuple[int, ...]
-    read: Callable[[np.ndarray | None], np.ndarray]  # returns the rows at these positions, or everything for None
+    read: Callable[[Index | None], np.ndarray]  # returns the rows at these positions, or everything for None
 
     @classmethod
     def of(cls, array: np.ndarray) -> Column:
@@ -27,11 +29,15 @@ class Column:
 
     @classmethod
     def in_file(cls, path: Path) -> Column:
-        def read(rows: np.ndarray | None) -> np.ndarray:
+        def read(rows: Index | None) -> np.ndarray:
             mapped = np.load(path, mmap_mode="r")  # anew each time, or the pages that were read would stay in memory
             return np.array(mapped if rows is None else mapped[rows])
 
         return cls(np.load(path, mmap_mode="r").shape, read)
+
+    def rows(self, positions: np.ndarray | None, axis: int) -> np.ndarray:
+        """Read these positions along an axis, or everything for None."""
+        return self.read((*[slice(None)] * axis, positions) if axis and positions is not None else positions)
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> Column:
         """Return a column that passes whatever is read through a function, which must keep its shape."""

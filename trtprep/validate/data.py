@@ -18,6 +18,7 @@ from trtprep.freeze.frozen import Frozen
 from trtprep.graph.model import Model
 from trtprep.options.shapes import format_shape
 from trtprep.options.table import Options
+from trtprep.passes.tied_sizes.outputs import output_sizes
 from trtprep.sources.nodes import Ref
 from trtprep.validate.columns import Column, columns_in_archive
 from trtprep.validate.dataset import Batching, Dataset
@@ -91,11 +92,29 @@ def _dataset(flag: str, columns: dict[str, Column], model: Model, bound: Collect
         raise InputError(f"{flag} has no feed for {listing(lacking)}.", _HOW_TO_SAVE)
     for name, column in feeds.items():
         feeds[name] = column.converted(functools.partial(as_dtype, name, dtype=model.inputs[name].dtype, flag=flag))
-    dataset = _in_batches(feeds, expected, model)
+    errors = []
+    for profile in model.profiles():
+        dataset = _in_batches(feeds, expected, profile)
+        try:
+            _check_batches(flag, dataset, profile)
+            return dataset
+        except InputError as error:
+            errors.append(error)
+    causes = dict.fromkeys(error.cause for error in errors)
+    if len(causes) == 1:
+        raise errors[0]
+    lines = [f"  profile {number}: {error.cause.removeprefix(f'{flag}: ')}" for number, error in enumerate(errors)]
+    raise InputError("\n".join([f"{flag} fits no profile:", *lines]), "Change the data, or a --profile.")
+
+
+def _check_batches(flag: str, dataset: Dataset, model: Model) -> None:
     for sample in dataset:  # reading them refuses values that don't fit, now and not after minutes of work
-        for name, array in sample.feeds.items():
-            _check_shape(flag, name, array.shape, feeds[name].shape, model)
-    return dataset
+        shapes = {name: array.shape for name, array in sample.feeds.items()}
+        for name, shape in shapes.items():
+            _check_shape(flag, name, shape, dataset.feeds[name].shape, model)
+        if broken := model.sizes.broken_tie(shapes):
+            remedy = "Change the data. If an axis of 1 is meant to broadcast, give it a size of its own with --input."
+            raise InputError(f"{flag}: {broken}.", remedy)
 
 
 def as_dtype(name: str, array: np.ndarray, dtype: str, flag: str = "--data") -> np.ndarray:
@@ -115,19 +134,34 @@ def as_dtype(name: str, array: np.ndarray, dtype: str, flag: str = "--data") -> 
 
 def _in_batches(feeds: dict[str, Column], expected: dict[str, Column], model: Model) -> Dataset:
     """Split the rows into batches that the profile takes, if every array has the same number of rows."""
+    axes = _later_batch_axes(model)
     batched = [name for name, each in feeds.items() if each.shape and len(each.shape) == model.inputs[name].rank]
-    counts = {each.shape[0] if each.shape else 0 for each in (*(feeds[name] for name in batched), *expected.values())}
-    ranges = [first for name in batched if (first := model.ranges[name][0])]
+    columns = {name: feeds[name] for name in batched} | expected
+    counts = {next(iter(each.shape[axes.get(name, 0) :]), 0) for name, each in columns.items()}
+    ranges = [sizes for name in batched if (sizes := model.ranges[name][axes.get(name, 0)])]
     if len(counts) != 1 or 0 in counts or not ranges:
         return Dataset(feeds, expected, None, np.arange(1))
-    least, most = max(each.min for each in ranges), min(each.max for each in ranges)
-    row_size = max(math.prod(feeds[name].shape[1:]) for name in batched)
+    count = counts.pop()
+    least, most = max(1, *(each.min for each in ranges)), min(each.max for each in ranges)
+    if most < least:  # the leading axes are no batches, and are equally long by chance
+        return Dataset(feeds, expected, None, np.arange(1))
+    row_size = max(math.prod(feeds[name].shape) // count for name in batched)
     # Expected outputs may depend on which rows were run together.
     size = min(most, max(least, _BATCH_OF_LARGE_ROWS)) if row_size >= _LARGE_ROW and not expected else most
     # The elements of a vector, such as sound, mean nothing singly.
     is_vector = all(len(feeds[name].shape) == 1 for name in batched)
-    batching = Batching(frozenset(batched), least, size, unit=most if is_vector else least)
-    return Dataset(feeds, expected, batching, np.arange(counts.pop()))
+    batching = Batching(frozenset(batched), least, size, unit=most if is_vector else least, axes=axes)
+    return Dataset(feeds, expected, batching, np.arange(count))
+
+
+def _later_batch_axes(model: Model) -> dict[str, int]:
+    """Return the axis of each input and output that has the batch, as a cache may, but not as its first axis."""
+    batch = model.sizes.batch
+    if batch is None or not any(position and total == batch for (_, position), total in model.sizes.axes.items()):
+        return {}
+    axes = {**model.sizes.axes, **output_sizes(model)}
+    firsts = {name: position for (name, position), total in sorted(axes.items(), reverse=True) if total == batch}
+    return {name: position for name, position in firsts.items() if position}
 
 
 def _check_shape(flag: str, name: str, shape: tuple[int, ...], whole: tuple[int, ...], model: Model) -> None:

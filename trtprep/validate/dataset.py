@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Batching:
     least: int  # rows that the engine takes
     size: int  # rows in a full batch
     unit: int  # rows that stay together when some are chosen
+    axes: Mapping[str, int] = field(default_factory=dict)  # of each input and output whose rows are not its first axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +38,14 @@ class Dataset:
 
     def __getitem__(self, position: int) -> Sample:
         if not self.batching:
-            rows, batched = None, frozenset[str]()
-        else:
-            rows, batched = self._batch(position), self.batching.inputs
-        feeds = {name: column.read(rows if name in batched else None) for name, column in self.feeds.items()}
-        return Sample(feeds, {name: column.read(rows) for name, column in self.expected.items()})
+            return Sample(*({name: each[name].read(None) for name in each} for each in (self.feeds, self.expected)))
+        rows, batching = self._batch(position), self.batching
+
+        def read(name: str, column: Column, is_batched: bool = True) -> np.ndarray:
+            return column.rows(rows if is_batched else None, batching.axes.get(name, 0))
+
+        feeds = {name: read(name, column, name in batching.inputs) for name, column in self.feeds.items()}
+        return Sample(feeds, {name: read(name, column) for name, column in self.expected.items()})
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[position] for position in range(len(self)))
@@ -78,16 +82,17 @@ class Dataset:
             return self
         return replace(self, batching=replace(self.batching, size=min(self.batching.unit, self.batching.size)))
 
-    def joined(self, batches: Sequence[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    def joined(self, batches: Sequence[np.ndarray], name: str = "") -> np.ndarray | list[np.ndarray]:
         """Return an output's batches as one array with a row for each of ours, or as a list if it has no such rows."""
         if not self.batching:
             return batches[0]
-        has_rows = [np.shape(each)[:1] for each in batches] == [(size,) for size in self.batch_sizes()]
-        if not has_rows or len({each.shape[1:] for each in batches}) > 1:
+        axis = self.batching.axes.get(name, 0)
+        has_rows = [np.shape(each)[axis : axis + 1] for each in batches] == [(size,) for size in self.batch_sizes()]
+        if not has_rows or len({each.shape[:axis] + each.shape[axis + 1 :] for each in batches}) > 1:
             return list(batches)
         positions = np.concatenate([self._batch(position) for position in range(len(self))])
         _, first_places = np.unique(positions, return_index=True)
-        return np.concatenate(batches)[first_places]
+        return np.concatenate(batches, axis).take(first_places, axis)
 
 
 def single_sample(feeds: Mapping[str, np.ndarray]) -> Dataset:

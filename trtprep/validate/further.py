@@ -31,7 +31,15 @@ from trtprep.validate.probes import (
 )
 from trtprep.validate.reference import Run
 from trtprep.validate.rounding import are_rare_flips, is_stray, is_tail_of_sigmoid, is_within_noise, judge_small_values
-from trtprep.validate.sample_shapes import MOST_IN_A_RUN, MOST_IN_A_TENSOR, ShapePlan, describe_shapes
+from trtprep.validate.sample_shapes import (
+    MOST_IN_A_RUN,
+    MOST_IN_A_TENSOR,
+    ProfilePlan,
+    ShapePlan,
+    Shapes,
+    describe_shapes,
+    takes,
+)
 from trtprep.validate.samples import Feeds, Sample, as_the_source_takes, feeds_at, stretched, with_wide_integers
 from trtprep.validate.sizes import Suspect
 from trtprep.validate.ties import Ties
@@ -77,6 +85,7 @@ class FurtherCheck:
         """Compare the outputs of `model`, which `opened` computes, with the reference's. Stop at the first fault."""
         assert self._oracle.reference
         compared, left_out = 0, []
+        agreed = [_shapes_of(sample.feeds) for sample in self._oracle.samples]
         with self._oracle.reference.outputs() as reference, opened as run:
             for title, feeds, may_be_refused in self._candidates():
                 try:
@@ -102,12 +111,13 @@ class FurtherCheck:
                     failed[0].detail += f", on {title}"
                     return Outcome(failed, failed_on=Sample(feeds, {}))
                 compared += 1
-        return self._summary(compared, left_out)
+                agreed.append(_shapes_of(feeds))
+        return self._summary(compared, left_out, agreed)
 
     def _candidates(self) -> Iterator[Candidate]:
         model, plan, style = self._frozen, self._plan, self._oracle.style
         random = np.random.default_rng(_SEED)
-        known = [{name: array.shape for name, array in sample.feeds.items()} for sample in self._oracle.samples]
+        known = [_shapes_of(sample.feeds) for sample in self._oracle.samples]
         first = self._oracle.samples[0].feeds
         planned = [Suspect(describe_shapes(each), each) for each in plan.further() if each not in known]
         for title, shapes in (*self._suspects, *planned):
@@ -206,24 +216,46 @@ class FurtherCheck:
             return True
         return moved.shape == want.shape and is_within_noise(want, got, moved, self._tolerance)
 
-    def _summary(self, compared: int, left_out: list[str]) -> Outcome:
-        plan = self._plan
+    def _summary(self, compared: int, left_out: list[str], agreed: list[Shapes]) -> Outcome:
         summary = f"also on {compared} further samples" if compared else "no further sample"
         if left_out:
             summary += f"; TensorFlow fails or overflows on {len(left_out)} more, such as {left_out[0]}"
-        checks = []
-        notice = None
-        if plan.is_capped:
-            cap = f"the memory cap of {MOST_IN_A_TENSOR:,} elements in a tensor and {MOST_IN_A_RUN:,} in all"
-            tried = "; ".join(map(describe_shapes, plan.biggest)) or "none larger than the first samples"
-            notice = f"The largest shapes, {describe_shapes(plan.largest)}, are past {cap}. Checked instead: {tried}."
-        elif plan.groups and describe_shapes(plan.largest) in left_out:
-            notice = (
-                f"TensorFlow fails or overflows on a sample of the largest shapes, {describe_shapes(plan.largest)}."
-            )
-        for (name, position), most in plan.cut_short.items():
-            detail = (
-                f"axis {position} of '{name}' was not checked past {most}, since {format_shape(plan.largest[name])}"
-            )
-            checks.append(Check(f"sizes of {name}", "output", "unverified", f"{detail} is past the memory cap"))
-        return Outcome(checks, summary, notice)
+        profiles = self._plan.profiles
+        checks = [check for plan in profiles for check in _sizes_not_reached(plan)]
+        if len(profiles) > 1:
+            checks += [_check_of_profile(number, plan, agreed) for number, plan in enumerate(profiles)]
+        notices = filter(None, (_notice_on_largest(plan, left_out) for plan in profiles))
+        return Outcome(checks, summary, " ".join(notices) or None)
+
+
+def _shapes_of(feeds: Feeds) -> Shapes:
+    return {name: np.shape(array) for name, array in feeds.items()}
+
+
+def _notice_on_largest(plan: ProfilePlan, left_out: list[str]) -> str | None:
+    largest = describe_shapes(plan.largest)
+    if plan.is_capped:
+        cap = f"the memory cap of {MOST_IN_A_TENSOR:,} elements in a tensor and {MOST_IN_A_RUN:,} in all"
+        tried = "; ".join(map(describe_shapes, plan.biggest)) or "none larger than the first samples"
+        return f"The largest shapes, {largest}, are past {cap}. Checked instead: {tried}."
+    if plan.groups and largest in left_out:
+        return f"TensorFlow fails or overflows on a sample of the largest shapes, {largest}."
+    return None
+
+
+def _sizes_not_reached(plan: ProfilePlan) -> Iterator[Check]:
+    for axis, most in plan.cut_short.items():
+        detail = f"{axis} was not checked past {most}, since {format_shape(plan.largest[axis.input])}"
+        yield Check(f"sizes of {axis.input}", "output", "unverified", f"{detail} is past the memory cap")
+
+
+def _check_of_profile(number: int, plan: ProfilePlan, agreed: list[Shapes]) -> Check:
+    """Say on how many of a profile's shapes the outputs agreed, and whether its corners were among them."""
+    name = f"profile {number}"
+    count = len({describe_shapes(dict(sorted(each.items()))) for each in agreed if takes(plan.model, each)})
+    missed = [which for which, shapes in plan.corners.items() if shapes not in agreed]
+    if not count or (missed and not plan.is_capped):  # the cap has a notice of its own
+        detail = f"{name} was not checked at its {missed[0]} shapes, {describe_shapes(plan.corners[missed[0]])}"
+        return Check(name, "structure", "unverified", detail)
+    corners = ", ".join(which for which in plan.corners if which not in missed) or "none"
+    return Check(name, "structure", "passed", f"outputs agree on {count} of its shapes; corners among them: {corners}")

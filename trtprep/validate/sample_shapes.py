@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from trtprep.graph.model import Model
-from trtprep.options.profile import Corner
+from trtprep.options.named_sizes import Axis
+from trtprep.options.profile import CORNERS, Corner
 from trtprep.options.shapes import Range, format_shape
 from trtprep.tfbridge.shapes import ShapeError, infer_graph
 
@@ -23,11 +24,6 @@ _RANDOM_BUDGET = 2**27  # elements, for all random shapes together
 _MOST_RANDOM = 64
 _COST_OF_A_NODE = 20_000  # as many elements take as long as starting one op does
 _STEPS_OF_A_LOOP = 20  # a guess, for the cost
-
-
-class Axis(NamedTuple):
-    input: str
-    position: int
 
 
 class Work(NamedTuple):
@@ -64,24 +60,31 @@ def describe_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
     return ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
 
 
-class ShapePlan:
-    """The shapes to try besides the smallest, which `base` has.
+def takes(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+    """Do these shapes lie within the model's ranges?"""
+    pairs = (pair for name, shape in shapes.items() for pair in zip(shape, model.ranges.get(name, ())))
+    return all(sizes is None or sizes.min <= size <= sizes.max for size, sizes in pairs)
 
-    Axes at one position with one range, such as the batches of two inputs, are probably tied, and mostly move together.
-    """
+
+class _Group(NamedTuple):
+    """Named sizes with one range and at one position, such as the batches of two inputs that no node ties."""
+
+    position: int
+    sizes: Range
+    names: list[str]
+
+    def at(self, size: int) -> dict[str, int]:
+        return dict.fromkeys(self.names, size)
+
+
+class ShapePlan:
+    """The shapes to try in all of a model's profiles. `base` has the inputs, and the sizes of axes without a range."""
 
     def __init__(self, model: Model, base: Shapes) -> None:
-        self._model, self._base = model, base
+        self._model = model
         self._works: dict[str, Work | None] = {}
-        self.groups: dict[tuple[int, Range], list[Axis]] = {}
-        for name in base:
-            for position, sizes in enumerate(model.ranges.get(name, ())):
-                if sizes and sizes.min < sizes.max:
-                    self.groups.setdefault((position, sizes), []).append(Axis(name, position))
-        self._ranges = {axis: sizes for (_, sizes), axes in self.groups.items() for axis in axes}
-        self.smallest = self._with({axis: sizes.min for axis, sizes in self._ranges.items()})
-        self.largest = self._with({axis: sizes.max for axis, sizes in self._ranges.items()})
-        self.cut_short: dict[Axis, int] = {}  # the most that fitted, for each axis whose largest size did not
+        self.profiles = [ProfilePlan(each, base, self.work) for each in model.profiles()]
+        self.smallest = self.profiles[0].smallest
 
     def work(self, shapes: Shapes) -> Work | None:
         """Return None if the model can't take these shapes."""
@@ -92,7 +95,53 @@ class ShapePlan:
         return self._works[key]
 
     def fits(self, shapes: Shapes) -> bool:
-        work = self.work(shapes)
+        return self.profiles[0].fits(shapes)
+
+    @property
+    def is_capped(self) -> bool:
+        return any(profile.is_capped for profile in self.profiles)
+
+    @property
+    def biggest(self) -> list[Shapes]:
+        return [shapes for profile in self.profiles for shapes in profile.biggest]
+
+    def further(self) -> list[Shapes]:
+        shapes = []
+        for profile in self.profiles:
+            if len(self.profiles) > 1:
+                shapes += [each for each in profile.corners.values() if not profile.is_capped or self.fits(each)]
+            shapes += profile.further(_RANDOM_BUDGET // len(self.profiles))
+        return list({describe_shapes(each): each for each in shapes}.values())
+
+    def with_size(self, size: int, others: Shapes) -> Iterator[Shapes]:
+        """Yield `others` with each group of sizes in turn at this size, where its range has it."""
+        return (shapes for profile in self.profiles for shapes in profile.with_size(size, others))
+
+    def keeps_ties(self, shapes: Shapes) -> bool:
+        """Are the sizes equal that may be tied, though the graph did not show it?"""
+        holding = [profile for profile in self.profiles if takes(profile.model, shapes)]
+        return any(profile.keeps_ties(shapes) for profile in holding or self.profiles)
+
+
+class ProfilePlan:
+    """The shapes to try in one profile. Tied axes keep their ties, and the sizes of a group mostly move together."""
+
+    def __init__(self, model: Model, base: Shapes, work: Callable[[Shapes], Work | None]) -> None:
+        self.model, self._work = model, work
+        self._named = named = model.open_sizes()
+        self._ranges = named.ranges if base else {}
+        self._base = base | {name: shape for name, shape in corner(model, "min").items() if name in base}
+        alike = named.alike() if base else []
+        self.groups = [_Group(named.position_of(names[0]), self._ranges[names[0]], names) for names in alike]
+        self.corners = {
+            which: self._with({name: getattr(sizes, which) for name, sizes in self._ranges.items()})
+            for which in CORNERS
+        }
+        self.smallest, self.largest = self.corners["min"], self.corners["max"]
+        self.cut_short: dict[Axis, int] = {}  # the most that fitted, for each axis whose largest size did not
+
+    def fits(self, shapes: Shapes) -> bool:
+        work = self._work(shapes)
         return work is not None and work.fits
 
     @functools.cached_property
@@ -104,82 +153,87 @@ class ShapePlan:
         """Return the largest shapes, or if those pass the cap, as much of them at a time as fits."""
         if not self.is_capped:
             return [self.largest] if self.groups else []
-        but_batch = self._with(
-            {axis: sizes.max if axis.position else sizes.min for axis, sizes in self._ranges.items()}
-        )
+        but_batch = self._with({name: each.sizes.max for each in self.groups if each.position for name in each.names})
         found = [but_batch] if self.fits(but_batch) else []
-        for (position, sizes), axes in self.groups.items():
-            if not (position and found and found[0] is but_batch):
-                found += self._as_large_as_fits(axes, sizes)
+        for group in self.groups:
+            if not (group.position and found and found[0] is but_batch):
+                found += self._as_large_as_fits(group)
         return found
 
-    def further(self) -> list[Shapes]:
-        """Return the largest shapes, odd ones, each axis on its own, and random ones if those cost little."""
+    def further(self, random_budget: int) -> list[Shapes]:
+        """Return the largest shapes, odd ones, each size on its own, and random ones if those cost little."""
         planned = [*self.biggest, *self._odd(), *self._each_alone()]
-        shapes = [each for each in planned if not self.is_capped or self.fits(each)]
-        if not self.is_capped:
-            shapes += self._random()
-        return list({describe_shapes(each): each for each in shapes}.values())
+        if self.is_capped:
+            return list(filter(self.fits, planned))
+        return planned + self._random(random_budget)
 
     def with_size(self, size: int, others: Shapes) -> Iterator[Shapes]:
-        """Yield `others` with each group of axes in turn at this size, where its range has it."""
-        for (_, sizes), axes in self.groups.items():
-            if sizes.min <= size <= sizes.max:
-                yield self._with(dict.fromkeys(axes, size), others)
+        sizes = self._named.sizes_in(others) if takes(self.model, others) else {}
+        for group in self.groups:
+            # The size that a condition looks at may be an axis that has an offset.
+            totals = [total for total in self._named.axes.values() if total.names == (group.names[0],)]
+            for each in dict.fromkeys([size, *(size - total.offset for total in totals)]):
+                if group.sizes.min <= each <= group.sizes.max:
+                    yield self._with(sizes | group.at(each))
 
     def keeps_ties(self, shapes: Shapes) -> bool:
-        return all(len({shapes[name][position] for name, position in axes}) == 1 for axes in self.groups.values())
+        sizes = self._named.sizes_in(shapes)
+        return all(len({sizes.get(name) for name in group.names}) == 1 for group in self.groups)
 
-    def _with(self, sizes: Mapping[Axis, int], others: Shapes | None = None) -> Shapes:
-        return {
-            name: tuple(sizes.get(Axis(name, position), size) for position, size in enumerate(shape))
-            for name, shape in (others or self._base).items()
-        }
+    def _with(self, sizes: Mapping[str, int]) -> Shapes:
+        """Return the shapes for these sizes, with all others at their smallest."""
+        return self._named.shapes_at(
+            {name: sizes.get(name, each.min) for name, each in self._ranges.items()}, self._base
+        )
 
-    def _as_large_as_fits(self, axes: list[Axis], sizes: Range) -> list[Shapes]:
-        size = sizes.max
-        while size > sizes.min:
-            shapes = self._with(dict.fromkeys(axes, size), self.smallest)
-            work = self.work(shapes)
-            if work is None:  # the model ties these axes to others
+    def _as_large_as_fits(self, group: _Group) -> list[Shapes]:
+        size = group.sizes.max
+        while size > group.sizes.min:
+            work = self._work(shapes := self._with(group.at(size)))
+            if work is None:  # the model ties these sizes to others
                 break
             if work.fits:
                 return [shapes]
-            size = max(size // 2, sizes.min)
-            self.cut_short |= dict.fromkeys(axes, size)
+            size = max(size // 2, group.sizes.min)
+            smaller = self._with(group.at(size))
+            for axis, total in self._named.axes.items():
+                if axis.input in smaller and not set(total.names).isdisjoint(group.names):
+                    self.cut_short[axis] = smaller[axis.input][axis.position]
         return []
 
     def _odd(self) -> list[Shapes]:
         """Each group gets another odd size, so that swapped axes and wrong padding show."""
-        chosen: dict[Axis, int] = {}
-        for turn, ((position, sizes), axes) in enumerate(self.groups.items()):
-            odd = ((sizes.min + sizes.opt) // 2 + 2 * turn + 1) | 1
-            largest_odd = max((sizes.max - 1) | 1, sizes.min)
-            chosen |= dict.fromkeys(axes, min(odd, largest_odd) if position else sizes.min)
-        return [self._with(chosen)] if any(axis.position for axis in chosen) else []
+        chosen: dict[str, int] = {}
+        for turn, group in enumerate(self.groups):
+            if group.position:
+                odd = ((group.sizes.min + group.sizes.opt) // 2 + 2 * turn + 1) | 1
+                largest_odd = max((group.sizes.max - 1) | 1, group.sizes.min)
+                chosen |= group.at(min(odd, largest_odd))
+        return [self._with(chosen)] if chosen else []
 
     def _each_alone(self) -> Iterator[Shapes]:
-        for (_, sizes), axes in self.groups.items():
-            yield self._with(dict.fromkeys(axes, sizes.max), self.smallest)
-            if len(axes) > 1 and sizes.max > 2:
-                # A size of 1 would broadcast, which hides whether the axes are tied.
-                low = max(sizes.min, 2)
-                for axis in axes:
-                    yield self._with(dict.fromkeys(axes, low) | {axis: low + 1}, self.smallest)
+        for group in self.groups:
+            yield self._with(group.at(group.sizes.max))
+            if group.sizes.min == 0:  # an empty axis beside full ones, and the first size that is not empty
+                yield self._with({name: sizes.max for name, sizes in self._ranges.items()} | group.at(0))
+                yield self._with(group.at(1))
+            if len(group.names) > 1 and group.sizes.max > 2:
+                # A size of 1 would broadcast, which hides whether the sizes are tied.
+                low = max(group.sizes.min, 2)
+                for name in group.names:
+                    yield self._with(group.at(low) | {name: low + 1})
 
-    def _random(self) -> list[Shapes]:
-        work = self.work(self.largest)
-        count = min(_MOST_RANDOM, _RANDOM_BUDGET // work.cost) if work and self.groups else 0
+    def _random(self, budget: int) -> list[Shapes]:
+        work = self._work(self.largest) if self.groups else None
+        count = min(_MOST_RANDOM, budget // work.cost) if work else 0
         random = np.random.default_rng(0)
-        # Each axis goes through its sizes in a shuffled order, so a short range is covered whole.
-        orders = []
-        for _, sizes in self.groups:
+        # Each group goes through its sizes in a shuffled order, so a short range is covered whole.
+        orders: dict[str, np.ndarray] = {}
+        for _, sizes, names in self.groups:
             span = sizes.max - sizes.min + 1
-            orders.append(np.resize(sizes.min + random.choice(span, min(span, count), replace=False), count))
-        return [
-            self._with({axis: int(order[turn]) for axes, order in zip(self.groups.values(), orders) for axis in axes})
-            for turn in range(count)
-        ]
+            order = np.resize(sizes.min + random.choice(span, min(span, count), replace=False), count)
+            orders |= dict.fromkeys(names, order)
+        return [self._with({name: int(order[turn]) for name, order in orders.items()}) for turn in range(count)]
 
 
 def _work_of(sized: Model) -> Work:

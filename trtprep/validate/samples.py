@@ -7,7 +7,7 @@ sizes, negatives and zeros, and integers that are valid indices for the tables t
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 from trtprep.errors import ConversionError
 from trtprep.graph.ir import Mark, Value
 from trtprep.graph.model import Model
-from trtprep.options.shapes import Dimensions, Range, format_shape
+from trtprep.options.shapes import Range, format_shape
 from trtprep.validate.input_uses import decides_sizes, index_count, indexes_an_open_axis, is_mask, table_keys
 from trtprep.validate.sample_shapes import Shapes, sized_copy
 
@@ -60,16 +60,17 @@ class Generated(NamedTuple):
 
 
 def candidate_samples(model: Model) -> Iterator[Generated]:
-    """Yield pairs of samples, the most demanding first. There are none if an input's rank or type rules it out."""
+    """Yield two samples for each profile, the most demanding first. An input's rank or type may rule them out."""
     inputs = {name: value for name, value in model.inputs.items() if name not in model.constants}
     if any(name not in model.ranges or value.dtype in ("string", "variant") for name, value in inputs.items()):
         return
     needs_guess = any(None in model.ranges[name] for name in inputs)
     for guess in _GUESSED_SIZES if needs_guess else (0,):
-        pair = [{name: _shape(model.ranges[name], guess, turn) for name in inputs} for turn in (0, 1)]
+        # The first profile comes last, since the last sample is the golden one.
+        pairs = [(turn, _shapes(each, inputs, guess, turn)) for each in model.profiles()[::-1] for turn in (0, 1)]
         for style in STYLES:
             random = np.random.default_rng(_SEED)
-            feeds = [feeds_at(model, shapes, style, random, turn) for turn, shapes in enumerate(pair)]
+            feeds = [feeds_at(model, shapes, style, random, turn) for turn, shapes in pairs]
             yield Generated(style, [Sample(each, {}) for each in feeds])
 
 
@@ -114,7 +115,11 @@ def stretched(feeds: Mapping[str, np.ndarray], shapes: Shapes) -> Feeds:
     resized = dict(feeds)
     for name, shape in shapes.items():
         for axis, size in enumerate(shape):
-            resized[name] = resized[name].take(np.arange(size), axis, mode="wrap")
+            array = resized[name]
+            if array.shape[axis]:
+                resized[name] = array.take(np.arange(size), axis, mode="wrap")
+            else:  # an empty cache has nothing to repeat
+                resized[name] = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     return resized
 
 
@@ -130,17 +135,26 @@ def _fitted(array: np.ndarray, value: Value) -> np.ndarray:
     return np.asarray(array, value.dtype)
 
 
-def _shape(ranges: Dimensions, guess: int, turn: int) -> tuple[int, ...]:
-    return tuple(_size(size or Range.of(guess), axis, turn) for axis, size in enumerate(ranges))
+def _shapes(model: Model, inputs: Iterable[str], guess: int, turn: int) -> Shapes:
+    """Return the shapes of the first or the second sample. The first has the smallest."""
+    named = model.open_sizes(guess)
+    summed = {name for total in named.axes.values() if len(set(total.names)) > 1 for name in total.names}
+    sizes = {
+        name: _second_size(each, named.position_of(name), name in summed) if turn else each.min
+        for name, each in named.ranges.items()
+    }
+    return named.shapes_at(
+        sizes, {name: tuple(each.min if each else 0 for each in model.ranges[name]) for name in inputs}
+    )
 
 
-def _size(sizes: Range, axis: int, turn: int) -> int:
-    """Return a dimension's size in the first or the second sample. The first has the smallest shapes."""
-    if turn == 0:
-        return sizes.min
-    if axis == 0:
+def _second_size(sizes: Range, position: int, is_summed: bool) -> int:
+    if position == 0:
         return min(sizes.max, max(_SECOND_BATCH, sizes.min + 1))
-    return sizes.opt if sizes.opt != sizes.min else sizes.max
+    if sizes.opt != sizes.min:
+        return sizes.opt
+    # A model that takes each part of a sum at its largest may not take them all so.
+    return (sizes.min + sizes.max + 1) // 2 if is_summed else sizes.max
 
 
 def _array(value: Value, shape: tuple[int, ...], turn: int, style: Style, random: np.random.Generator) -> np.ndarray:

@@ -40,7 +40,7 @@ from trtprep.validate.precise_kernels import may_meet_imprecise_kernels, opened_
 from trtprep.validate.probes import replaced_tensors, shielded_tensors
 from trtprep.validate.reference import Reference, Run
 from trtprep.validate.runners import Results, opened_graph, opened_onnx, run_graph, run_onnx, run_saved_model
-from trtprep.validate.sample_shapes import ShapePlan
+from trtprep.validate.sample_shapes import ShapePlan, takes
 from trtprep.validate.samples import Sample
 from trtprep.validate.sizes import SizeCheck, SizeOutcome
 from trtprep.validate.streamed import add_telling_sample, differing, held_count
@@ -204,17 +204,32 @@ class Validator:
         """Return the usual generated samples that the source takes. The last is the golden one, without --data."""
         return self.oracle.samples[self._held_count : self._first_count]
 
+    def golden_sample(self, profile: int = 0) -> Sample | None:
+        """Return the sample that a bundle stores for this profile: the user's first that fits, or a generated one."""
+        position = self._golden_position(profile)
+        return None if position is None else self.oracle.samples[position]
+
     def golden(self, model: Model) -> dict[str, np.ndarray]:
-        """Return one sample and the reference's outputs for it, keyed as --data takes them."""
-        samples, answers = self.oracle.samples, self.oracle.answers
-        position = 0 if self.options.data else self._first_count - 1
-        if not samples:
-            return {}
-        outputs = answers[position] if answers else samples[position].expected
-        if not outputs:
-            return {}
-        feeds = {f"in/{name}": array for name, array in samples[position].feeds.items() if name in model.inputs}
-        return feeds | {f"out/{name}": np.asarray(array) for name, array in outputs.items()}
+        """Return one sample and the reference's outputs for it, keyed as --data takes them.
+
+        The keys of the sample for each profile after the first start with "profile1/" and so on.
+        """
+        arrays: dict[str, np.ndarray] = {}
+        for profile in range(len(self._plan.profiles)):
+            if (position := self._golden_position(profile)) is None:
+                continue
+            sample, prefix = self.oracle.samples[position], f"profile{profile}/" if profile else ""
+            if outputs := self.oracle.answers[position] if self.oracle.answers else sample.expected:
+                arrays |= {f"{prefix}in/{name}": array for name, array in sample.feeds.items() if name in model.inputs}
+                arrays |= {f"{prefix}out/{name}": np.asarray(array) for name, array in outputs.items()}
+        return arrays
+
+    def _golden_position(self, profile: int) -> int | None:
+        for position in (*range(self._held_count), *reversed(range(self._held_count, self._first_count))):
+            shapes = {name: np.shape(array) for name, array in self.oracle.samples[position].feeds.items()}
+            if takes(self._plan.profiles[profile].model, shapes):
+                return position
+        return None
 
     @functools.cached_property
     def _is_source_random(self) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 
 from trtprep.errors import ConversionError
 from trtprep.graph.model import Model
+from trtprep.options.named_sizes import Axis
 from trtprep.options.shapes import Dimensions, Range
 from trtprep.options.table import DEFAULT_BATCH, Options
 from trtprep.tfbridge.kernels import RunError
@@ -78,7 +79,7 @@ class _Search:
                 return None
             sizes = [size or Range.of(fed) for size, fed in zip(known, feeds[name])]
             shapes[name] = (*known[:1], *sizes[1:])
-        return shapes
+        return self._with_ties(shapes)
 
     def first_guess(self, size: int, rank: int) -> Shapes:
         """Give this size to each open axis but the batch and an image's channels. `rank` is for inputs without one."""
@@ -88,7 +89,7 @@ class _Search:
             if len(others) + 1 >= _LEAST_RANK_OF_IMAGES:
                 others[-1] = others[-1] or Range.of(_CHANNELS)
             shapes[name] = (batch, *(each or Range.of(size) for each in others))
-        return shapes
+        return self._with_ties(shapes)
 
     def distance(self, shapes: Shapes) -> int:
         """Return how many nodes are left where shape inference fails."""
@@ -110,6 +111,18 @@ class _Search:
                 # A model that runs on none of these may need other values, and not other sizes.
                 return shapes if fault.place == len(self.places) else None
         return shapes
+
+    def _with_ties(self, shapes: Shapes) -> Shapes:
+        """Return the shapes with each tied axis at the size that follows from the others. A tied batch stays open."""
+        named = self.model.sizes
+        tuned = {name: tuple(size.opt if size else 1 for size in shape) for name, shape in shapes.items()}
+        ranges = {name: Range.of(max(size, 1)) for name, size in named.sizes_in(tuned).items()} | named.ranges
+        found = {axis: total.range_in(ranges) for axis, total in named.tied.items()}
+        tied = {axis: None if size is DEFAULT_BATCH else size for axis, size in found.items() if size}
+        return {
+            name: tuple(tied.get(Axis(name, position), size) for position, size in enumerate(shape))
+            for name, shape in shapes.items()
+        }
 
     def _known(self, name: str, rank: int) -> Dimensions:
         """Return what the model and the user have said of an input's dimensions."""
@@ -136,7 +149,7 @@ class _Search:
         above_one = [size for size in named if size > 1]
         for groups, sizes in ((together, above_one), (alone, named), (together, _COMMON_SIZES)):
             for axes in groups:
-                changed = (_resized(shapes, axes, size) for size in sizes)
+                changed = (self._with_ties(_resized(shapes, axes, size)) for size in sizes)
                 yield from (each for each in changed if each != shapes)
 
     def _fault(self, shapes: Shapes) -> _Fault | None:

@@ -19,9 +19,12 @@ from trtprep.freeze.selection import Selection, select
 from trtprep.freeze.to_model import to_model
 from trtprep.graph.model import Model
 from trtprep.graph.revision import Revision
+from trtprep.options.named_sizes import Axis
+from trtprep.options.table import Options
 from trtprep.passes.manager import check_skips
 from trtprep.passes.refusals import Refusals
 from trtprep.passes.rewrites.bound_inputs import bind_scalars
+from trtprep.passes.tied_sizes.settle import describe_ties, settle_sizes
 from trtprep.precision.exclusions import check_excluded_layers
 from trtprep.precision.metric import try_metric
 from trtprep.precision.rows import require_rows
@@ -73,13 +76,27 @@ def fit_for_engine(frozen: Frozen, run: Run) -> None:
         refuse_host_ops(model, for_engine=options.reaches("export"))
     except OpError as error:
         raise _with_other_blockers(error, frozen.selection, run) from None
+    doubt = settle_sizes(model, frozen.selection, options, stage)
     if options.reaches("export"):
         require_sizes(model)
     check_excluded_layers(model, options)  # refuses an unknown name now, and not after the export
-    settle_profile(model, stage, is_for_dla=options.dla is not None)
-    adapt_interface(model, frozen.selection, options, stage)
+    settle_profile(model, stage, is_for_dla=options.dla is not None, likely_cause=doubt)
+    _adapt_interface(frozen, options, stage)
+    describe_ties(model, stage)
     describe(model, stage, run)
     stage.summary = f"{frozen.source.format}, {stage.nodes} nodes"
+
+
+def _adapt_interface(frozen: Frozen, options: Options, stage: Stage) -> None:
+    """The named sizes go by their inputs' names and axes, and so must follow --rename and --nchw."""
+    model, before = frozen.model, frozen.model.inputs
+    adapt_interface(model, frozen.selection, options, stage)
+    places = {}
+    for axis in model.sizes.axes:
+        name = before[axis.input].node.name
+        order = frozen.selection.edges[name].order
+        places[axis] = Axis(name, order.index(axis.position) if order else axis.position)
+    model.sizes = model.sizes.moved(places)
 
 
 def run_source(frozen: Frozen, run: Run) -> Validator | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import ADD, MOVES_DATA
 from trtprep.graph.model import Model
 from trtprep.graph.order import postorder
+from trtprep.options.named_sizes import Axis
+from trtprep.options.shapes import Sum
 from trtprep.passes.branches.formulas import Formula, either, larger, number, product, smaller, unknown
 from trtprep.passes.branches.size_rules import SIZE_RULES, NotKnown, Sizes
 from trtprep.passes.loops.shape_rules import SHAPE_QUERIES
@@ -32,7 +34,7 @@ _ARITHMETIC: dict[str, Callable[[Formula, Formula], Formula]] = {
 }
 
 
-class _Fact(NamedTuple):
+class Fact(NamedTuple):
     sizes: list[Formula] | None  # None is an unknown rank
     entries: list[Formula] | None  # the elements of a small integer tensor
     follows_from_sizes: bool
@@ -41,14 +43,25 @@ class _Fact(NamedTuple):
 class SizeFacts:
     """Works out facts when they are asked for. An open size of an input is taken to be at least its range's least.
 
-    The batch is only taken to be at least 1, since `trtprep build` may move its range.
+    The batch is only taken to be at least 1, since `trtprep build` may move its range. Tied axes share their unknowns.
     """
 
     def __init__(self, model: Model) -> None:
-        self._facts: dict[Value, _Fact] = {}
+        self._facts: dict[Value, Fact] = {}
+        sizes = model.open_sizes(guess=1)
+        self.named = {
+            name: unknown(name, each.min if sizes.position_of(name) else min(each.min, 1))
+            for name, each in sizes.ranges.items()
+        }
+        self._record_inputs(model, sizes.axes)
+
+    def _record_inputs(self, model: Model, axes: Mapping[Axis, Sum]) -> None:
         for name, value in model.inputs.items():
-            bounds = [size.min if size and axis else 1 for axis, size in enumerate(model.ranges.get(name, ()))]
-            self._record(value, [unknown((value, axis), least) for axis, least in enumerate(bounds)])
+            totals = (axes.get(Axis(name, position)) for position in range(value.rank or 0))
+            self._record(value, [total and self._formula(total) for total in totals])
+
+    def _formula(self, total: Sum) -> Formula:
+        return sum((self.named[name] for name in total.names), number(total.offset))
 
     def sizes(self, value: Value) -> list[Formula]:
         if (sizes := self._fact(value).sizes) is None:
@@ -77,7 +90,7 @@ class SizeFacts:
         before, after = self._fact(param).sizes, self._fact(result).sizes
         return before is not None and after is not None and before == after[: len(before)]
 
-    def _fact(self, value: Value) -> _Fact:
+    def _fact(self, value: Value) -> Fact:
         def pending(values: Sequence[Value]) -> list[Node]:
             return [each.node for each in values if each not in self._facts]
 
@@ -152,7 +165,7 @@ class SizeFacts:
                 number(entry) if isinstance(entry, int) else unknown((value, "entry", position), None)
                 for position, entry in enumerate(inferred)
             ]
-        self._facts[value] = _Fact(complete, entries, follows_from_sizes or value.known is not None)
+        self._facts[value] = Fact(complete, entries, follows_from_sizes or value.known is not None)
 
     def _entries_of_results(self, node: Node) -> list[list[Formula]]:
         if node.op in ("Shape", "ShapeN"):

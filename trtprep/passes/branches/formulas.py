@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from trtprep.options.shapes import MOST_TERMS, Sum
+
 
 class _Unknown(NamedTuple):
     key: Hashable  # unknowns with equal keys are the same number
@@ -41,6 +43,35 @@ class Formula:
         if any(term and coefficient < 0 for term, coefficient in shifted.terms):
             return None
         return dict(shifted.terms).get(_NO_UNKNOWNS, 0)
+
+    @property
+    def unknowns(self) -> set[Formula]:
+        return {unknown(*each) for term, _ in self.terms for each, _ in term}
+
+    @property
+    def is_one_unknown(self) -> bool:
+        return self.unknowns == {self}
+
+    def substituted(self, values: Mapping[Formula, Formula]) -> Formula:
+        """Put formulas in the place of unknowns."""
+        if not any(each in values for each in self.unknowns):
+            return self
+        total = number(0)
+        for term, coefficient in self.terms:
+            factors = [unknown(*each) for each, power in term for _ in range(power)]
+            total += product(values.get(each, each) for each in factors) * coefficient
+        return total
+
+    def as_sum(self, named: Mapping[str, Formula]) -> Sum | None:
+        """Return the formula as a sum of these unknowns and a number, if it is one."""
+        factors = dict(self.terms)
+        offset, names = factors.pop(_NO_UNKNOWNS, 0), []
+        by_term = {term: name for name, each in named.items() for term, _ in each.terms}
+        for term, factor in factors.items():
+            if term not in by_term or not 0 < factor <= MOST_TERMS:
+                return None
+            names += [by_term[term]] * factor
+        return Sum.of(names, offset) if names else None
 
     def is_at_least(self, other: Formula | int) -> bool:
         least = (self - other).least

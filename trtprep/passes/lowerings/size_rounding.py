@@ -27,6 +27,7 @@ from trtprep.passes.lowerings.tracing import Size, Tensor, lowering, trace
 from trtprep.passes.refusals import Unsupported
 from trtprep.report.model import Check
 from trtprep.tfbridge.kernels import RunError, on_cpu
+from trtprep.tfbridge.shapes import shape_at
 from trtprep.tfbridge.size_grid import READS_SHAPE, SizeGrid, is_small
 
 _ROUNDING = ops("Cast Floor Ceil Round Rint FloorDiv") | COMPARING
@@ -101,12 +102,11 @@ def rounds_the_batch_size(model: Model) -> bool:
 
     if not rounded_values(model):
         return False
-    only_batch_open = model.copy()
-    for name, value in only_batch_open.inputs.items():
-        if value.shape:
-            others = [sizes.opt if sizes else None for sizes in model.ranges[name][1:]]
-            value.shape = (value.shape[0], *others)
-            only_batch_open.ranges[name] = model.ranges[name][:1]
+    only_batch_open, named = model.copy(), model.open_sizes()
+    others = {name: sizes.opt for name, sizes in named.ranges.items() if named.position_of(name)}
+    only_batch_open.set_sizes(named.pinned(others))
+    for name, ranges in only_batch_open.ranges.items():
+        only_batch_open.inputs[name].shape = shape_at(ranges, "fixed")
     grid = SizeGrid(only_batch_open)
     found = (grid.contents(value) for value in rounded_values(only_batch_open))
     return any(contents is not None and (contents != contents[0]).any() for contents in found)
