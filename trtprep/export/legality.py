@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_graphsurgeon as gs
 
 from trtprep.export.tensors import Constant
-from trtprep.graph.ir import Node, Value
+from trtprep.graph.ir import Mark, Node, Value
 from trtprep.graph.kinds import SIZE_INPUTS
 from trtprep.graph.order import reachable
 from trtprep.passes.refusals import Refusals, Unsupported, lacking_operator
@@ -18,6 +18,8 @@ from trtprep.targets.table import Target
 def why_not_built(node: Node, mapped: Sequence[gs.Node], target: Target, refusals: Refusals) -> Unsupported | None:
     """Return why the target can't build the ONNX nodes that `node` became, or None if it can."""
     if why := refusals.not_built.get(node):
+        return why
+    if Mark.FILLED_PART in node.marks and (why := refusals.not_padded.get(node)):
         return why
     for each in mapped:
         is_second_input_constant = len(each.inputs) > 1 and isinstance(each.inputs[1], Constant)

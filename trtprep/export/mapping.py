@@ -114,6 +114,8 @@ class _Mapper:
         """Raise `Unsupported` for what a pass has refused, and for what no mapping takes whatever the op."""
         refusals = self.refusals
         if node.op == "While":
+            if why := refusals.not_bounded.get(node):
+                raise why
             reasons = [refusals.not_kept.get(node), refusals.not_unrolled.get(node)]
             remedy = "Carry tensors of fixed shape, or run the loop on the host."
             raise Unsupported(", and it is not unrolled since ".join(filter(None, reasons)), remedy)

@@ -1,18 +1,16 @@
-"""Refuse what can't run in an engine: strings, audio features, Python and tables."""
+"""Refuse what can't run in an engine: strings, Python and tables."""
 
 from __future__ import annotations
 
 from trtprep.errors import CUT_IT_OFF, IdleFlagError, InputError, OpError, listing
 from trtprep.freeze.lookup import shortest_name
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import ops
 from trtprep.graph.model import Model
 from trtprep.graph.order import reachable
 from trtprep.sources.nodes import Nodes, Ref
 
 # These can't even be kept in a frozen graph, since what they need is not in the graph.
 _NOT_STORABLE = ("LookupTable", "PyFunc", "EagerPyFunc")
-_AUDIO = ops("AudioSpectrogram Mfcc")
 # These only pass strings on, so naming them in a message would not help.
 _MOVING = ("TensorList", "Identity", "Const", "Reshape", "Squeeze", "ExpandDims", "Shape", "Size", "StridedSlice")
 
@@ -24,7 +22,7 @@ def refuse_handles(model: Model) -> None:
 
 
 def refuse_host_ops(model: Model, for_engine: bool) -> None:
-    """Refuse ops that a frozen graph can't hold and, `for_engine`, also those that work on strings or audio."""
+    """Refuse ops that a frozen graph can't hold and, `for_engine`, also those that work on strings."""
     live = reachable((value.node for value in model.graph.results), _producers)
     blocked = [node for node in live if _is_host_op(node, for_engine)]
     if blocked:
@@ -46,7 +44,7 @@ def _is_host_op(node: Node, for_engine: bool) -> bool:
         return True
     if not for_engine or node.op in ("Const", "Print"):
         return False
-    return node.op in _AUDIO or any(value.dtype == "string" for value in (*node.inputs, *node.outputs))
+    return any(value.dtype == "string" for value in (*node.inputs, *node.outputs))
 
 
 def _explain(model: Model, blocked: list[Node]) -> str:

@@ -47,6 +47,7 @@ class Refusals:
     not_batched: Reasons[str] = field(default_factory=Reasons)  # loops that are no map
     not_unrolled: Reasons[str] = field(default_factory=Reasons)
     not_kept: Reasons[str] = field(default_factory=Reasons)  # loops that TensorRT can't run
+    not_bounded: Reasons[Unsupported] = field(default_factory=Reasons)  # loops that grow, and got no fixed buffer
     not_flattened: Reasons[str] = field(default_factory=Reasons)  # conds that stay an If
     not_built: Reasons[Unsupported] = field(default_factory=Reasons)  # sound ONNX that the target can't build
     not_lowered: Reasons[Unsupported] = field(default_factory=Reasons)  # ops that must not reach the ONNX file

@@ -5,11 +5,14 @@ from __future__ import annotations
 from trtprep.passes.branches.flatten import flatten_branches
 from trtprep.passes.branches.kept import check_kept_branches
 from trtprep.passes.branches.trims import gather_trims
+from trtprep.passes.decoders.growing_lists import bound_growing_lists
+from trtprep.passes.decoders.growing_tensors import bound_growing_tensors, mask_counter_sizes
 from trtprep.passes.definitions import IfChanged, Step, UntilSettled, UsersRewrites, passes_in
 from trtprep.passes.lengths.analysis import pad_varying_lengths
 from trtprep.passes.loops import lanes, last_write, lists, maps, static_lists, unroll
 from trtprep.passes.lowerings import (
     arithmetic,
+    audio,
     bits,
     branches,
     complex_numbers,
@@ -18,6 +21,7 @@ from trtprep.passes.lowerings import (
     cumulative,
     diagonals,
     division,
+    dynamic_slices,
     gelu,
     gradients,
     indices,
@@ -122,6 +126,8 @@ EXPORT_STAGE: list[Step] = [
     UntilSettled([name_squeezed_axes]),  # first, since the others need to know ranks
     UntilSettled([IfChanged([gradients.resolve_broadcast_axes, gradients.expand_gradients], then=_TIDY)]),
     IfChanged([nms.split_combined_nms], then=_TIDY),
+    IfChanged([bound_growing_lists], then=_TIDY),
+    IfChanged([bound_growing_tensors], then=_TIDY),
     UntilSettled([IfChanged([expand_sparse_ops], then=_TIDY)]),
     IfChanged(
         [pad_varying_lengths],
@@ -142,6 +148,7 @@ EXPORT_STAGE: list[Step] = [
             )
         ]
     ),
+    IfChanged([mask_counter_sizes], then=_TIDY),
     # These need the dtypes that the model was written with.
     IfChanged(
         [
@@ -205,6 +212,8 @@ EXPORT_STAGE: list[Step] = [
                     normalisation.expand_cross_entropy,
                     quantisation.expand_fake_quant,
                     quantisation.expand_quantise_and_dequantise,
+                    audio.expand_audio_features,
+                    dynamic_slices.expand_dynamic_slices,
                     matrices.eliminate,
                     diagonals.expand_diagonals,
                     products.normalise_einsum,

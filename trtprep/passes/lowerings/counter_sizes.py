@@ -30,7 +30,7 @@ def unroll_counter_sizes(node: Node, editor: Editor) -> list[Value] | None:
     try:
         loop = counted(node)
         counters = _counters_in_body(loop)
-        if not _decides_a_size(counters):
+        if not decides_a_size(counters):
             return None
         return _unrolled(loop, counters, editor)
     except Declined:
@@ -46,7 +46,7 @@ def unroll_with_guards(node: Node, editor: Editor) -> list[Value] | None:
     """
     try:
         loop = counted(node, may_end_early=True)
-        if not _decides_a_size(loop.indices) or any(value.dtype == "variant" for value in node.inputs):
+        if not decides_a_size(loop.indices) or any(value.dtype == "variant" for value in node.inputs):
             return None
         return _guarded_steps(loop, editor)
     except Declined:
@@ -102,7 +102,9 @@ def _counts_up(items: Value) -> bool:
     return numbers.known is not None and numbers.known.tolist() == list(range(numbers.known.size))
 
 
-def _decides_a_size(counters: list[Value]) -> bool:
+def decides_a_size(counters: list[Value]) -> bool:
+    """Does the shape of a tensor depend on one of these scalars?"""
+
     def computed_from(value: Value) -> list[Value]:
         return [user.output for user in value.users if user.op in _COMPUTES_SIZES and is_small(user.output)]
 

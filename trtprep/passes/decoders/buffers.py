@@ -1,0 +1,32 @@
+"""What the passes for growing lists and growing tensors share: the filled part of a buffer, and their refusal."""
+
+from __future__ import annotations
+
+from trtprep.graph.ir import Mark, Node, Value
+from trtprep.passes.decoders.steps import NoBound
+from trtprep.passes.editor import Editor
+from trtprep.passes.loops.analysis import Declined
+from trtprep.passes.refusals import Unsupported
+from trtprep.tfbridge.builder import Builder
+
+_EXAMPLE_STEPS = 100  # what the advice suggests
+
+
+def filled_part(buffer: Value, axis: int, count: Value, build: Builder) -> Value:
+    """Add buffer[:count] along an axis. `passes.lengths` carries that on as the buffer and its count."""
+    earlier_axes = (1 << axis) - 1
+    ends = build.op("Pack", *[0] * axis, build.op("Maximum", count, 0))
+    part = build.op("StridedSlice", buffer, [0] * (axis + 1), ends, [1] * (axis + 1), end_mask=earlier_axes)
+    part.node.marks = frozenset({Mark.FILLED_PART})
+    return part
+
+
+def refuse(loop: Node, reason: Declined, editor: Editor) -> None:
+    """Record why a loop that grows has no buffer. The export prints that, unless another pass takes the loop."""
+    cause = f"what it carries grows at each step, and {reason}"
+    if isinstance(reason, NoBound) and loop.graph.owner is None:
+        remedy = "Give the most steps that it may take with --max-steps N."
+        editor.refusals.not_bounded[loop] = Unsupported(cause, remedy, {"max_steps": _EXAMPLE_STEPS})
+    else:
+        remedy = "Carry tensors of fixed shape, or run the loop on the host."
+        editor.refusals.not_bounded[loop] = Unsupported(cause, remedy)
