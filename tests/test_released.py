@@ -21,12 +21,21 @@ def content_of(path):
     return json.loads(path.read_text())
 
 
+def keys_of(old, new):
+    """Return `new` without the keys that have been added since `old`, at any depth."""
+    if isinstance(old, dict):
+        return {key: keys_of(old[key], new[key]) for key in old}
+    if isinstance(old, list) and len(old) == len(new):
+        return list(map(keys_of, old, new))
+    return new
+
+
 @pytest.mark.parametrize("target", ["rtx", "jetpack4"])
 def test_manifest_and_report_lose_nothing(stored, target):
     folder = stored / "engines" / target
     old, new = content_of(folder / "manifest.json"), json.loads(read_manifest(folder).to_json())
     del old["trtprep"]
-    assert {key: new[key] for key in old} == old
+    assert keys_of(old, new) == old
     old, new = content_of(folder / "report.json"), read_report(folder / "report.json", "").to_dict()
     for key in ("model", "source_format", "stages", "command", "graph"):
         assert new[key] == old[key]
@@ -55,7 +64,7 @@ def test_recipe_runs_again_over_its_old_bundles(stored, command):
     assert command("convert", "--recipe", stored / "recipe.toml")[0] == 0
     for old, new in zip(before, map(content_of, paths)):
         for key in ("target", "precision", "inputs", "outputs", "settings", "rtol"):
-            assert new[key] == old[key]
+            assert keys_of(old[key], new[key]) == old[key]
 
 
 def test_documented_decorators_are_the_real_ones():

@@ -41,6 +41,7 @@ class Device:
         self.counts = Counter()  # of uploads, downloads, enqueues, captures, replays and device-wide waits
         self.allocations = 0
         self.launches = 0
+        self.profiles_run = []  # the optimisation profile of each enqueue
         self.compiled = []  # the kernels that the double of TensorRT-RTX did not find in a cache
         self.strategy = None  # by which it last compiled for a shape
         self.depth = 0  # of the stack of contexts

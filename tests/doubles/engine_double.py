@@ -81,6 +81,8 @@ class ITimingCache(Mirror):
 
 
 class IBuilderConfig(Mirror):
+    _profiles = ()
+
     def set_flag(self, flag):
         self._flags.add(flag.name)
 
@@ -94,7 +96,11 @@ class IBuilderConfig(Mirror):
         self._workspace = size
 
     def add_optimization_profile(self, profile):
-        self._profile = profile._shapes
+        corners = [zip(*shapes) for shapes in profile._shapes.values()]
+        if not all(0 <= least <= tuned <= most for axes in corners for least, tuned, most in axes):
+            return -1
+        self._profiles = (*self._profiles, profile._shapes)
+        return len(self._profiles) - 1
 
     def create_timing_cache(self, content):
         return ITimingCache()._has(_content=content)
@@ -126,7 +132,8 @@ class Builder(Mirror):
     def build_serialized_network(self, network, config):
         assert not (network._is_strong and config._flags & {"FP16", "INT8"}), "strong typing takes no precision flag"
         inputs = _tensors(network._model.graph.input)
-        assert set(config._profile) == {name for name, tensor in inputs.items() if -1 in tensor.shape}
+        open_inputs = {name for name, tensor in inputs.items() if -1 in tensor.shape}
+        assert config._profiles and all(set(profile) == open_inputs for profile in config._profiles)
         if monitor := vars(config).get("progress_monitor"):
             monitor.phase_start("Building", None, 2)
             assert all(monitor.step_complete("Building", step) for step in range(2))
@@ -134,7 +141,7 @@ class Builder(Mirror):
         built = {
             "version": VERSION,
             "onnx": network._model.SerializeToString(),
-            "profile": config._profile,
+            "profiles": list(config._profiles),
             "is_strong": network._is_strong,
             "flags": config._flags,
             "workspace": config._workspace,
@@ -148,11 +155,22 @@ class Builder(Mirror):
 class IExecutionContext(Mirror):
     _changes = 0  # to its shapes and addresses
     _changes_at_last_run = None
+    _profile = 0
+
+    def set_optimization_profile_async(self, number, stream):
+        """As NvInferRuntime.h has it: switch first, on the stream that runs the engine, and then set every shape."""
+        assert stream == STREAM and not GPU.capture
+        if not 0 <= number < len(self._engine._built["profiles"]):
+            raise RuntimeError("Error in set optimization profile async.")
+        self._changes += 1
+        self._profile, self._shapes, self._addresses, self._allocators = number, {}, {}, {}
+        GPU.counts["profile switches"] += 1
+        return True
 
     def set_input_shape(self, name, shape):
         self._changes += 1
         declared = self._engine._inputs[name].shape
-        least, _, most = self._engine._built["profile"].get(name, (declared, declared, declared))
+        least, _, most = self._engine._built["profiles"][self._profile].get(name, (declared,) * 3)
         self._shapes[name] = shape
         return len(shape) == len(least) and all(a <= size <= b for a, size, b in zip(least, shape, most))
 
@@ -180,7 +198,10 @@ class IExecutionContext(Mirror):
     def execute_async_v3(self, stream):
         if stream != STREAM or set(self._engine._tensors) - set(self._addresses) - set(self._allocators):
             return False
+        if set(self._engine._inputs) - set(self._shapes):
+            return False
         shapes, addresses = dict(self._shapes), dict(self._addresses)
+        GPU.profiles_run.append(self._profile)
         GPU.counts["enqueues"] += 1
         if GPU.capture:
             return self._capture(shapes, addresses)
@@ -216,7 +237,8 @@ class IExecutionContext(Mirror):
             content = GPU.read(addresses[name], int(np.prod(shape)) * dtype.itemsize)
             feeds[name] = np.frombuffer(content, dtype).reshape(shape)
         for name, array in self._run(feeds).items():
-            if "FAULT" in os.environ:  # a factor, with which a test makes the engine wrong
+            # FAULT is a factor, with which a test makes the engine wrong. FAULTY_PROFILE keeps that to one profile.
+            if "FAULT" in os.environ and int(os.environ.get("FAULTY_PROFILE", self._profile)) == self._profile:
                 array = array * float(os.environ["FAULT"])
             content = array.astype(self._engine._bound_type(name)).tobytes()
             if allocator := self._allocators.get(name):
@@ -250,7 +272,7 @@ class ICudaEngine(Mirror):
         return real.Dims(self._tensors[name].shape)
 
     def get_tensor_profile_shape(self, name, profile):
-        return list(map(real.Dims, self._built["profile"][name]))
+        return list(map(real.Dims, self._built["profiles"][profile][name]))
 
     def create_execution_context(self):
         session = plain_session(self._built["onnx"])
@@ -277,4 +299,5 @@ class Runtime(Mirror):
         has_data_lengths = any(node.op_type == "NonZero" for node in graph.node)
         engine = self._engine_class()._has(_built=built, _inputs=inputs, _outputs=outputs, _tensors=inputs | outputs)
         engine._has(_is_capturable=not any(node.op_type in _NEEDS_THE_HOST for node in graph.node))
+        engine._has(num_optimization_profiles=len(built["profiles"]))
         return engine._has(num_io_tensors=len(engine._tensors), _varies=has_data_lengths, _logger=self._logger)

@@ -1,6 +1,7 @@
 """A stand-in for trtexec. It takes one version's flags, parses and prints as that does, and runs ONNX Runtime.
 
 VERSION names the version, as 8.5 or 10.16. ANSWERS may name an .npz whose arrays replace the outputs of their names.
+FAULTY_PROFILE keeps that to one profile.
 Its habits follow samples/common of NVIDIA/TensorRT, on the branch of each release.
 """
 
@@ -17,8 +18,8 @@ FLAGS = {
     (8, 0): "workspace buildOnly fp16 int8",
     (8, 4): f"workspace memPoolSize buildOnly fp16 int8 {PINS}",
     (8, 6): f"workspace memPoolSize buildOnly skipInference fp16 int8 staticPlugins {PINS}",
-    (10, 0): f"memPoolSize skipInference fp16 int8 stronglyTyped staticPlugins {PINS}",
-    (11, 0): "memPoolSize skipInference stronglyTyped staticPlugins",
+    (10, 0): f"memPoolSize skipInference fp16 int8 stronglyTyped staticPlugins profile useProfile {PINS}",
+    (11, 0): "memPoolSize skipInference stronglyTyped staticPlugins profile useProfile",
 }
 VARYING_OPS = ("NonZero", "NonMaxSuppression")
 
@@ -59,6 +60,17 @@ def shapes(text, version):
     return {name.replace("'", ""): [int(size) for size in value.split("x")] for name, value in entries}
 
 
+def profiles_in(arguments, version):
+    """Return each profile's shapes by corner. After --profile=N, only the flags right behind it count for it."""
+    starts = [at + 1 for at, argument in enumerate(arguments) if argument.startswith("--profile=")]
+    assert [arguments[at - 1] for at in starts] == [f"--profile={number}" for number in range(len(starts))]
+    profiles = []
+    for group in [arguments[at : at + 3] for at in starts] or [arguments]:
+        flags = dict(argument.removeprefix("--").partition("=")[::2] for argument in group)
+        profiles.append({corner: shapes(flags.get(f"{corner}Shapes", ""), version) for corner in ("min", "opt", "max")})
+    return profiles
+
+
 def build(flags, version):
     import onnx
 
@@ -66,10 +78,10 @@ def build(flags, version):
     assert flags.get("memPoolSize", "workspace:1").removeprefix("workspace:").isdecimal(), "a suffix is read as bytes"
     graph = onnx.load(flags["onnx"]).graph
     open_inputs = {each.name for each in graph.input if any(size.dim_param for size in each.type.tensor_type.shape.dim)}
-    for corner in ("min", "opt", "max"):
-        assert set(shapes(flags.get(f"{corner}Shapes", ""), version)) == open_inputs
+    profiles = profiles_in(sys.argv[1:], version)
+    assert all(set(corner) == open_inputs for profile in profiles for corner in profile.values())
     assert set(named(flags.get("layerPrecisions", ""), version)) <= {node.name for node in graph.node}
-    Path(flags["saveEngine"]).write_text(json.dumps(flags))
+    Path(flags["saveEngine"]).write_text(json.dumps(flags | {"profiles": profiles}))
 
 
 def read_inputs(flags, graph, version):
@@ -85,6 +97,11 @@ def read_inputs(flags, graph, version):
         kind = each.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
         shape = given_shapes.get(each.name, [size.dim_value for size in kind.shape.dim])
+        if 0 in shape:  # its buffer has one byte, which a file must fill (sampleInference.cpp, Bindings::addBinding)
+            if each.name in files and version >= (8, 5) and not Path(files[each.name]).stat().st_size:
+                sys.exit("Unexpected file size for input file")
+            feeds[each.name] = np.empty(shape, dtype)
+            continue
         stored = np.fromfile(files[each.name], "float32" if dtype == "float64" else dtype)
         feeds[each.name] = stored.reshape(shape).astype(dtype)
     return feeds
@@ -148,9 +165,14 @@ def run(flags, version):
 
     built = json.loads(Path(flags["loadEngine"]).read_text())
     graph = onnx.load(built["onnx"]).graph
+    number = int(flags.get("useProfile", 0))
+    profile = built["profiles"][number]
+    for name, shape in shapes(flags.get("shapes", ""), version).items():
+        if not all(a <= size <= b for a, size, b in zip(profile["min"][name], shape, profile["max"][name])):
+            sys.exit(f"The shape of {name} does not satisfy profile {number}")
     results = plain_session(built["onnx"]).run(None, read_inputs(flags, graph, version))
     arrays = {each.name: array for each, array in zip(graph.output, results)}
-    if "ANSWERS" in os.environ:
+    if "ANSWERS" in os.environ and int(os.environ.get("FAULTY_PROFILE", number)) == number:
         arrays |= np.load(os.environ["ANSWERS"])
     Path(flags["exportOutput"]).write_bytes(exported(arrays, version, varying_axes_of(graph)))
 

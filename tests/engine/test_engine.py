@@ -19,6 +19,7 @@ import trtprep
 from trtprep.engine import machine
 from trtprep.engine.cuda import gpu_name
 
+from tests.engine import decoder
 from tests.machines import BINDINGS, CUDA_LIBRARIES, DOUBLES, doubled_gpu, load_module
 from tests.precision.support import in_int8, three_layers
 from tests.support import TESTS, Workbench, assert_close, batch_of, data_for, small_cnn, spec, weights
@@ -351,7 +352,7 @@ def test_our_calls_fit_each_classic_versions_bindings(classic, bundle, tmp_path)
     assert "The batch is fixed at 1" in printed
     assert re.search(r"can't run 1 of the layers on the DLA, so they run on the GPU: 'Sqrt", printed)
     built = plan(half)
-    assert built["profile"] == {"x": ([1, 4, 4, 3],) * 3}
+    assert built["profiles"] == [{"x": ([1, 4, 4, 3],) * 3}]
     assert (built["dla"], "GPU_FALLBACK" in built["flags"], cache.read_bytes()) == (1, True, b"cache++")
     assert ("Square" in built["pinned"]) == (classic.version != "11")
     assert "CUDA graph alone" in passes("bench", half, "--runs", "2", "--warm-up", "0")
@@ -359,6 +360,12 @@ def test_our_calls_fit_each_classic_versions_bindings(classic, bundle, tmp_path)
     cache.write_text("someone else's file")
     assert "no timing cache" in classic("-m", "trtprep", "build", half, "--timing-cache", cache)[1]
     assert cache.read_text() == "someone else's file"
+
+
+def test_switching_profiles_fits_each_classic_versions_bindings(classic, tmp_path):
+    decoder.write_bundle(tmp_path / "decoder", "jetpack5")
+    code, printed = classic("-m", "trtprep", "build", tmp_path / "decoder", "--json")
+    assert (code, "summary (profile 1)" in printed) == (0, True), printed
 
 
 def test_the_double_turns_down_what_the_bindings_lack(classic):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from trtprep.bundle import arrays
 from trtprep.bundle.folder import sha256
 from trtprep.bundle.manifest import Manifest
 from trtprep.commands.verify import verify_outputs
@@ -67,7 +68,7 @@ class Golden:
         np.savez(self.folder / "golden.npz", **{f"out/{name}": array for name, array in expected.items()})
         manifest.files = {"golden.npz": sha256(self.folder / "golden.npz")}
         (self.folder / "manifest.json").write_text(manifest.to_json())
-        write_golden_text(manifest, expected, self.folder / "golden.txt")
+        write_golden_text(manifest, [arrays.Golden(0, {}, expected)], self.folder / "golden.txt")
         (self.folder / "check.awk").write_text(checker())
 
     def by_awk(self, content, system, version=(10, 3)):

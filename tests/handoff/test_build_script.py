@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import trtprep
+from trtprep.bundle.arrays import Golden
 from trtprep.bundle.folder import sha256
 from trtprep.bundle.manifest import read_manifest
 from trtprep.handoff import trtexec
@@ -125,7 +126,9 @@ def rename_input(folder, name):
     manifest.inputs[0].name = model.graph.input[0].name = model.graph.node[0].input[0] = name
     onnx.save(model, folder / "model.onnx")
     feeds = {name: np.load(folder / "golden.npz")["in/x"]}
-    (folder / "build.sh").write_text(trtexec.script(manifest, feeds, {"model.onnx": sha256(folder / "model.onnx")}))
+    (folder / "build.sh").write_text(
+        trtexec.script(manifest, [Golden(0, feeds, {})], {"model.onnx": sha256(folder / "model.onnx")})
+    )
 
 
 @pytest.mark.parametrize("system", ["mawk", "busybox"])

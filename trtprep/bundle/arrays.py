@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,18 +14,32 @@ from trtprep.bundle.manifest import Manifest
 Arrays = dict[str, np.ndarray]
 
 
+class Golden(NamedTuple):
+    """Sample inputs, and the source's outputs for them."""
+
+    profile: int  # the number of the profile that it was made for
+    feeds: Arrays  # with the stored constants among them
+    expected: Arrays
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.feeds.items()}
+
+
 def read_constants(folder: Path, manifest: Manifest) -> Arrays:
     return _read(folder, manifest, CONSTANTS)
 
 
-def read_golden(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays]:
-    """Return the feeds, with the stored constants among them, and the expected outputs. Both may be empty."""
+def read_golden(folder: Path, manifest: Manifest) -> list[Golden]:
+    """Return the golden sample of each profile that has one."""
     arrays = _read(folder, manifest, GOLDEN)
-    expected = _with_prefix("out/", arrays)
-    if not expected:
-        return {}, {}
-    feeds = read_constants(folder, manifest) | _with_prefix("in/", arrays)
-    return feeds, expected
+    constants = read_constants(folder, manifest) if arrays else {}
+    samples = []
+    for number in range(len(manifest.profiles)):
+        prefix = f"profile{number}/" if number else ""
+        if expected := _with_prefix(f"{prefix}out/", arrays):
+            samples.append(Golden(number, constants | _with_prefix(f"{prefix}in/", arrays), expected))
+    return samples
 
 
 def _with_prefix(prefix: str, arrays: Arrays) -> Arrays:

@@ -12,6 +12,7 @@ from trtprep.bundle.files import MANIFEST
 from trtprep.errors import InputError, first_line
 from trtprep.options.build_settings import Settings
 from trtprep.options.profile import Profile
+from trtprep.options.shapes import Range
 from trtprep.report.model import Tensor
 from trtprep.targets.table import TARGETS
 from trtprep.version import __version__
@@ -29,8 +30,19 @@ class Built:
     version: str
     gpu: str | None
     settings: Settings
-    profile: Profile  # stored as "profiles"
+    profiles: list[Profile]
     plugin_hashes: list[str]
+
+    @property
+    def profile(self) -> Profile:
+        """Return the smallest profile that covers all of the engine's. It is tuned as the first is."""
+        ranges = {}
+        for name in self.profiles[0].ranges:
+            axes = zip(*(profile.ranges[name] for profile in self.profiles))
+            ranges[name] = tuple(
+                Range(min(size.min for size in sizes), sizes[0].opt, max(size.max for size in sizes)) for sizes in axes
+            )
+        return Profile(ranges)
 
 
 @dataclass
@@ -57,14 +69,26 @@ class Manifest:
 
     @property
     def profile(self) -> Profile:
-        """Return the profile that the model was converted and checked for."""
+        """Return the profile that the model was converted for. If there are several, this covers them all."""
         return Profile.from_stored({tensor.name: tensor.profile for tensor in self.inputs if tensor.profile})
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """Return each profile that the model was checked for. There is at least one."""
+        count = max((len(tensor.profiles) for tensor in self.inputs), default=0)
+        covering = self.profile.to_stored()
+        return [
+            Profile.from_stored(covering | {each.name: each.profiles[number] for each in self.inputs if each.profiles})
+            for number in range(max(count, 1))
+        ]
 
     def to_json(self) -> str:
         content = {"format": FORMAT, "trtprep": __version__, **dataclasses.asdict(self)}
         if self.built:
-            del content["built"]["profile"]
+            # Readers of format 1 expect one profile under "profiles".
             content["built"]["profiles"] = self.built.profile.to_stored()
+            if len(self.built.profiles) > 1:
+                content["built"]["each_profile"] = [profile.to_stored() for profile in self.built.profiles]
         return json.dumps(content, indent=1) + "\n"
 
 
@@ -81,15 +105,28 @@ def read_manifest(folder: Path) -> Manifest:
         content["settings"] = _record(Settings, content.get("settings", {}))
         if built := content.get("built"):
             built["settings"] = _record(Settings, built["settings"])
-            built["profile"] = Profile.from_stored(built["profiles"])
+            built["profiles"] = list(map(Profile.from_stored, built.get("each_profile") or [built["profiles"]]))
             content["built"] = _record(Built, built)
         manifest = _record(Manifest, content)
         manifest.files = dict(manifest.files)  # fails here if it is no table
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        _check_sizes(manifest)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"'{path}' is damaged ({type(error).__name__}: {first_line(error)}).", "Copy the bundle again."
         ) from None
     return manifest
+
+
+def _check_sizes(manifest: Manifest) -> None:
+    """Raise ValueError or LookupError unless the profiles and ties are whole, and fit their inputs."""
+    profiles = manifest.profiles
+    for tensor in manifest.inputs:
+        rank = len(tensor.shape or [])
+        if tensor.profiles and any(len(profile.ranges[tensor.name]) != rank for profile in profiles):
+            raise ValueError(f"a profile of '{tensor.name}' has another rank")
+        for tie in tensor.ties:
+            if tie["axis"] not in range(rank) or not tie["size"] or not isinstance(tie["offset"], int):
+                raise ValueError(f"'{tensor.name}' can't have the tie {tie}")
 
 
 def _record(kind: type[T], content: dict[str, Any]) -> T:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trtprep.cli.arguments import Commands, add_command
 from trtprep.cli.console import working
-from trtprep.commands.bench import Timing, bench
+from trtprep.commands.bench import Benchmark, Timing, bench
 from trtprep.options.shapes import format_shape
 from trtprep.report.terminal import print_table, printable
 
@@ -25,12 +25,19 @@ def add_parser(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with working(arguments.verbose) as progress:
         progress("timing the engine")
-        result = bench(arguments.folder, arguments.batch, arguments.runs, arguments.warm_up)
+        results = bench(arguments.folder, arguments.batch, arguments.runs, arguments.warm_up)
     if arguments.json:
-        print(json.dumps(dataclasses.asdict(result), indent=1))
+        first, *further = map(dataclasses.asdict, results)
+        print(json.dumps(first | {"further_profiles": further}, indent=1))
         return
+    for result in results:
+        _print_result(result, names_profile=len(results) > 1 or result.profile > 0)
+
+
+def _print_result(result: Benchmark, names_profile: bool) -> None:
+    profile = f"profile {result.profile}, " if names_profile else ""
     shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in result.shapes.items())
-    print(printable(f"{result.gpu}, {result.runs} runs of {shapes}"))
+    print(printable(f"{result.gpu}, {profile}{result.runs} runs of {shapes}"))
     timings = {
         "engine alone": result.engine,
         "with copies": result.with_copies,

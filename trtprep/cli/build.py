@@ -8,7 +8,8 @@ from pathlib import Path
 from trtprep.bundle.manifest import read_manifest
 from trtprep.cli.arguments import Commands, add_command, add_flags, given_options
 from trtprep.cli.console import working
-from trtprep.commands.build import narrowed_profile, rebuild
+from trtprep.commands.build import rebuild
+from trtprep.engine.narrowing import narrowed_profiles
 from trtprep.options.option import Group
 from trtprep.options.table import flags_in, parse_options
 from trtprep.report.terminal import print_report
@@ -29,9 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
     manifest = read_manifest(folder)
     options = parse_options(**given_options(arguments))
     settings = options.settings.with_defaults(manifest.settings)
-    profile = narrowed_profile(manifest, options.inputs, options.batch)
+    profiles = narrowed_profiles(manifest, options.inputs, options.batch)
     with working(arguments.verbose) as progress:
-        report = rebuild(folder, settings, profile, options.timing_cache, options.triton, arguments.force, progress)
+        report = rebuild(folder, settings, profiles, options.timing_cache, options.triton, arguments.force, progress)
     if arguments.json:
         print(report.to_json(), end="")
         return
@@ -41,4 +42,6 @@ def run(arguments: argparse.Namespace) -> None:
     assert built
     for tensor in report.inputs:
         tensor.profile = built.profile.to_stored().get(tensor.name)
+        has_several = tensor.profile and len(built.profiles) > 1
+        tensor.profiles = [profile.to_stored()[tensor.name] for profile in built.profiles] if has_several else []
     print_report(report, str(folder))

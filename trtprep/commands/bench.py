@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from trtprep.bundle.arrays import Arrays, read_constants, read_golden
+from trtprep.bundle.arrays import Arrays, Golden, read_constants, read_golden
 from trtprep.bundle.manifest import Manifest, read_manifest
 from trtprep.engine.cuda import Cuda
-from trtprep.engine.loading import close_session, open_session
+from trtprep.engine.loading import loaded
+from trtprep.engine.narrowing import batch_axes, with_batch
+from trtprep.engine.profiles import holds
 from trtprep.engine.session import RunOptions, Session
+from trtprep.engine.ties import Shapes
 from trtprep.errors import ConversionError, InputError
+from trtprep.options.profile import Profile
+from trtprep.options.shapes import Range
 
 _MOST_WARM_UP_SECONDS = 3600
 
@@ -37,9 +42,10 @@ class Timing:
 
 @dataclass
 class Benchmark:
-    """The result, as `bench --json` prints it."""
+    """The result for one profile, as `bench --json` prints it."""
 
     gpu: str
+    profile: int
     shapes: dict[str, list[int]]
     runs: int
     engine: Timing
@@ -74,77 +80,102 @@ class _Timer:
         return Timing.of([once() for _ in range(self.runs)], self.rows)
 
 
-def bench(folder: Path, batch: int | None, runs: int, warm_up_seconds: float) -> Benchmark:
-    """Time the profile's tuned shapes, on the golden inputs repeated to fill them, or else on zeros."""
+class _Case(NamedTuple):
+    """What to time."""
+
+    profile: int
+    feeds: Arrays
+    timer: _Timer
+
+
+def bench(folder: Path, batch: int | None, runs: int, warm_up_seconds: float) -> list[Benchmark]:
+    """Time each profile's tuned shapes, on the golden inputs repeated to fill them, or else on zeros.
+
+    With `batch`, only the profiles that hold it are timed.
+    """
     manifest = read_manifest(folder)
     if runs < 1 or not 0 <= warm_up_seconds < _MOST_WARM_UP_SECONDS:
         raise InputError(
             "--runs must be 1 or more, and --warm-up a number of seconds.", "Leave them out for the defaults."
         )
-    constants = read_constants(folder, manifest)
-    golden_feeds, _ = read_golden(folder, manifest)
-    batched = [tensor.name for tensor in manifest.inputs if tensor.shape and tensor.shape[0] == -1]
-    if batch is not None and not (batched and batch > 0):
+    constants, samples = read_constants(folder, manifest), read_golden(folder, manifest)
+    if batch is not None and not (batch_axes(manifest.inputs) and batch > 0):
         raise InputError(f"--batch {batch} does not fit this engine.", "It needs a positive size, and an open batch.")
-    with _loaded(folder, manifest, cuda_graph=False) as session:
-        gpu = session.gpu
-        feeds = _feeds(session, constants | golden_feeds, batched, batch)
-        first = feeds[batched[0]] if batched else next(iter(feeds.values()))
-        timer = _Timer(len(first) if first.ndim else 1, runs, warm_up_seconds)
-        session.prepare(feeds, stored={})
-        session.upload()
-        result = Benchmark(
-            gpu.name,
-            shapes={name: list(array.shape) for name, array in feeds.items()},
-            runs=runs,
-            engine=timer(gpu, session.launch),
-            with_copies=timer(gpu, session.upload, session.launch, session.download),
-            with_gpu_arrays=_time_with_gpu_arrays(session, timer),
-        )
+    # Without waiting, TensorRT-RTX's stopgap kernels would be timed.
+    with loaded(folder, manifest, RunOptions(waits_for_kernels=True)) as session:
+        cases = []
+        for number, shapes in _shapes_to_time(session.profiles, manifest, batch).items():
+            feeds = _feeds(shapes, constants, samples, session.profiles[number])
+            cases.append(_Case(number, feeds, _Timer(_rows(feeds, manifest), runs, warm_up_seconds)))
+        results = [_time(session, case) for case in cases]
     try:
         # Loaded again, since TensorRT-RTX is told about graphs before its context is made.
-        with _loaded(folder, manifest, cuda_graph=True) as session:
-            _add_graph_timings(result, session, feeds, timer)
+        with loaded(folder, manifest, RunOptions(waits_for_kernels=True, cuda_graph=True)) as session:
+            for result, case in zip(results, cases):
+                _add_graph_timings(result, session, case)
     except ConversionError as error:  # the other figures still hold
-        result.why_no_cuda_graph = error.cause.rstrip(".")
-    return result
+        for result in results:
+            if not result.cuda_graph:
+                result.why_no_cuda_graph = error.cause.rstrip(".")
+    return results
 
 
-@contextlib.contextmanager
-def _loaded(folder: Path, manifest: Manifest, cuda_graph: bool) -> Iterator[Session]:
-    # Without waiting, TensorRT-RTX's stopgap kernels would be timed.
-    session = open_session(folder, manifest, RunOptions(waits_for_kernels=True, cuda_graph=cuda_graph))
-    try:
-        with session.gpu.current():
-            yield session
-    finally:
-        close_session(session)
+def _shapes_to_time(profiles: list[Profile], manifest: Manifest, batch: int | None) -> dict[int, Shapes]:
+    """Return the shapes for each profile, by its number."""
+    if batch is None:
+        return {number: profile.shapes("opt") for number, profile in enumerate(profiles)}
+    asked = [with_batch(manifest.inputs, profile, Range.of(batch)).shapes("opt") for profile in profiles]
+    fitting = {number: shapes for number, shapes in enumerate(asked) if holds(profiles[number], shapes)}
+    if not fitting:
+        axis = batch_axes(manifest.inputs)[0]
+        taken = " or ".join(dict.fromkeys(str(profile.ranges[axis.input][axis.position]) for profile in profiles))
+        raise InputError(f"--batch {batch}: the engine takes batches of {taken}.", "Build it again with that --batch.")
+    return dict(fitting)
 
 
-def _time_with_gpu_arrays(session: Session, timer: _Timer) -> Timing:
+def _feeds(shapes: Shapes, constants: Arrays, samples: list[Golden], profile: Profile) -> Arrays:
+    """Fill the shapes from a sample that the profile holds, or else from the first."""
+    held = [sample for sample in samples if holds(profile, sample.shapes)]
+    stored = (held or samples)[0].feeds if samples else constants
+    return {name: np.resize(stored.get(name, 0), shape) for name, shape in shapes.items()}
+
+
+def _rows(feeds: Arrays, manifest: Manifest) -> int:
+    if axes := batch_axes(manifest.inputs):
+        return feeds[axes[0].input].shape[axes[0].position]
+    first = next(iter(feeds.values()))
+    return len(first) if first.ndim else 1
+
+
+def _time(session: Session, case: _Case) -> Benchmark:
+    gpu, timer = session.gpu, case.timer
+    session.prepare(case.feeds, stored={}, profile=case.profile)
+    session.upload()
+    return Benchmark(
+        gpu.name,
+        profile=case.profile,
+        shapes={name: list(array.shape) for name, array in case.feeds.items()},
+        runs=timer.runs,
+        engine=timer(gpu, session.launch),
+        with_copies=timer(gpu, session.upload, session.launch, session.download),
+        with_gpu_arrays=_time_with_gpu_arrays(session, case),
+    )
+
+
+def _time_with_gpu_arrays(session: Session, case: _Case) -> Timing:
     """Time what the input buffers hold now, fed as GPU arrays, with GPU arrays coming back."""
     feeds = {name: session.pool.copy_of(buffer) for name, buffer in session.inputs.items()}
-    session.prepare(feeds, stored={})
-    return timer(session.gpu, session.upload, session.launch, session.copy_outputs)
+    session.prepare(feeds, stored={}, profile=case.profile)
+    return case.timer(session.gpu, session.upload, session.launch, session.copy_outputs)
 
 
-def _add_graph_timings(result: Benchmark, session: Session, feeds: Arrays, timer: _Timer) -> None:
-    session.prepare(feeds, stored={})
+def _add_graph_timings(result: Benchmark, session: Session, case: _Case) -> None:
+    session.prepare(case.feeds, stored={}, profile=case.profile)
     session.upload()
     for _ in range(2):  # an ordinary run, and the one that is captured
         session.launch()
         session.gpu.synchronise()
     result.why_no_cuda_graph = session.launcher.why_no_graph
     if not result.why_no_cuda_graph:
-        result.cuda_graph = timer(session.gpu, session.launch)
-        result.cuda_graph_with_gpu_arrays = _time_with_gpu_arrays(session, timer)
-
-
-def _feeds(session: Session, stored: Arrays, batched: list[str], batch: int | None) -> Arrays:
-    feeds = {}
-    for name, ranges in session.ranges.items():
-        shape = [size.opt for size in ranges]
-        if batch and name in batched:
-            shape[0] = batch
-        feeds[name] = np.resize(stored.get(name, 0), shape)
-    return feeds
+        result.cuda_graph = case.timer(session.gpu, session.launch)
+        result.cuda_graph_with_gpu_arrays = _time_with_gpu_arrays(session, case)

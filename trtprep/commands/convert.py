@@ -276,7 +276,7 @@ class Conversion:
             raise blocked_error(unbuildable, self._run())
         bundle.write_manifest(manifest)
         onnx, engine = bundle.path(files.ONNX), bundle.path(files.ENGINE)
-        job = Job(library, onnx, engine, manifest, manifest.settings, manifest.profile, self.options.timing_cache)
+        job = Job(library, onnx, engine, manifest, manifest.settings, manifest.profiles, self.options.timing_cache)
         build(job, stage, self._progress)
         bundle.write_manifest(manifest)
         check_engine(bundle.scratch, manifest, stage, self._progress)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from trtprep.bundle.arrays import Arrays, read_golden
+from trtprep.bundle.arrays import Arrays, Golden, read_golden
 from trtprep.bundle.manifest import Manifest, read_manifest
-from trtprep.engine.runner import Engine
+from trtprep.engine.loading import loaded
+from trtprep.engine.profiles import holds
+from trtprep.engine.session import RunOptions, Session
 from trtprep.errors import ConversionError, InputError, listing
 from trtprep.handoff.golden_text import SLACK
-from trtprep.handoff.trtexec_outputs import FINEST_RTOL, TOO_FINE, read_outputs
+from trtprep.handoff.trtexec_outputs import FINEST_RTOL, TOO_FINE, Outputs, read_outputs
 from trtprep.options.profile import Profile
 from trtprep.options.shapes import format_shape
 from trtprep.report.model import Check, Tensor
@@ -26,26 +28,65 @@ _NOT_IN_FULL = "it belongs to detections that this trtexec does not export in fu
 
 
 def verify_engine(folder: Path, rtol: float | None = None, atol: float | None = None) -> list[Check]:
-    """Run the bundle's engine on the GPU, and return a check for each output."""
+    """Run each profile of the bundle's engine on the golden samples that it holds. Return a check for each output."""
     manifest = read_manifest(folder)
-    feeds, expected = _golden(folder, manifest)
-    with Engine(folder) as engine:
-        if manifest.is_batched and manifest.built:  # the engine's batches may no longer include the golden one
-            rows = _rows_that_fit(feeds, manifest.built.profile)
-            feeds = {name: array[rows] for name, array in feeds.items()}
-            expected = {name: array[rows] for name, array in expected.items()}
-        return _compared(engine(feeds), expected, manifest, rtol, atol)
+    samples = _golden(folder, manifest)
+    checks = []
+    with loaded(folder, manifest, RunOptions()) as session:
+        fitting = [_samples_for(profile, samples, manifest) for profile in session.profiles]
+        if not any(fitting):  # this raises the error that names the input
+            session.prepare(samples[0].feeds, stored={})
+        has_several = len(session.profiles) > 1 or len(samples) > 1
+        for number, its_samples in enumerate(fitting):
+            if not its_samples:
+                checks.append(Check(f"profile {number}", "output", "unverified", "it holds no golden sample"))
+            for sample in its_samples:
+                found = _compared(_run(session, sample.feeds, number), sample.expected, manifest, rtol, atol)
+                checks += _titled(found, sample.profile, number) if has_several else found
+    return checks
 
 
 def verify_outputs(folder: Path, path: Path, rtol: float | None = None, atol: float | None = None) -> list[Check]:
-    """Return a check for each output that build.sh saved in `path`."""
+    """Return a check for each output that build.sh saved in `path`, for each golden sample."""
     manifest = read_manifest(folder)
-    _, expected = _golden(folder, manifest)
-    tensors = {tensor.name: tensor for tensor in manifest.outputs}
-    found = read_outputs(path, {name: array for name, array in expected.items() if tensors[name].dtype == "uint8"})
-    if lacking := [name for name in expected if name not in found.arrays and name not in found.open_shapes]:
-        raise InputError(f"'{path}' has no output {listing(lacking)}.", "Give the outputs.json of this bundle.")
+    samples = _golden(folder, manifest)
+    uint8_names = {tensor.name for tensor in manifest.outputs if tensor.dtype == "uint8"}
+    golden_uint8 = [{name: each.expected[name] for name in uint8_names & each.expected.keys()} for each in samples]
+    runs = read_outputs(path, golden_uint8)
+    checks = []
+    for sample, found in zip(samples, runs):
+        exported = found.arrays.keys() | found.open_shapes.keys()
+        if lacking := [name for name in sample.expected if name not in exported]:
+            raise InputError(f"'{path}' has no output {listing(lacking)}.", "Give the outputs.json of this bundle.")
+        its_checks = _compared_exported(found, sample.expected, manifest, rtol, atol)
+        checks += _titled(its_checks, sample.profile, sample.profile) if len(samples) > 1 else its_checks
+    for sample in samples[len(runs) :]:
+        checks.append(Check(f"profile {sample.profile}", "output", "unverified", "the file has no outputs for it"))
+    return checks
 
+
+def _run(session: Session, feeds: Arrays, profile: int) -> Arrays:
+    try:
+        session.prepare(feeds, stored={}, profile=profile)
+        session.upload()
+        session.launch()
+        session.download()
+    finally:
+        session.finish()
+    return {name: buffer.array.copy() for name, buffer in session.outputs.items()}
+
+
+def _titled(checks: list[Check], sample: int, profile: int) -> list[Check]:
+    """Add to each check's name which profile ran, and whose sample if that is another's."""
+    where = f"profile {profile}" if sample == profile else f"sample {sample} in profile {profile}"
+    return [dataclasses.replace(check, name=f"{check.name} ({where})") for check in checks]
+
+
+def _compared_exported(
+    found: Outputs, expected: Arrays, manifest: Manifest, rtol: float | None, atol: float | None
+) -> list[Check]:
+    """Compare the outputs of one run of trtexec, which prints few digits and may leave values out."""
+    tensors = {tensor.name: tensor for tensor in manifest.outputs}
     left_out = {
         name: _check_open_shape(tensors[name], expected[name], found.open_shapes[name])
         for name in expected
@@ -55,7 +96,7 @@ def verify_outputs(folder: Path, path: Path, rtol: float | None = None, atol: fl
         for name in manifest.detections:
             left_out.setdefault(name, Check(name, "output", "unverified", _NOT_IN_FULL))
     expected = {name: array for name, array in expected.items() if name not in left_out}
-    manifest.outputs = [tensor for tensor in manifest.outputs if tensor.name not in left_out]
+    manifest = dataclasses.replace(manifest, outputs=[each for each in manifest.outputs if each.name not in left_out])
 
     floats = [name for name in expected if np.dtype(tensors[name].dtype).kind == "f"]
     outputs = {name: found.arrays[name].astype("float64" if name in floats else "int64") for name in expected}
@@ -96,22 +137,34 @@ def refuse_failed(checks: list[Check]) -> None:
         )
 
 
-def _golden(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays]:
-    feeds, expected = read_golden(folder, manifest)
-    if not expected:
+def _golden(folder: Path, manifest: Manifest) -> list[Golden]:
+    samples = read_golden(folder, manifest)
+    if not samples:
         raise ConversionError(
             "the bundle has no golden data to check against.",
             "Convert again without --no-validate, or with expected outputs in --data.",
         )
-    return feeds, expected
+    return samples
 
 
-def _rows_that_fit(feeds: Arrays, profile: Profile) -> np.ndarray:
-    """Return indices into the golden batch that cut or repeat it to the nearest size that the engine takes."""
+def _samples_for(profile: Profile, samples: list[Golden], manifest: Manifest) -> list[Golden]:
+    """Return the samples that the profile holds. If its batch was moved past them all, their rows are made to fit."""
+    held = [sample for sample in samples if holds(profile, sample.shapes)]
+    if held or not manifest.is_batched:
+        return held
+    fitted = [_with_rows_that_fit(sample, profile) for sample in samples]
+    return [sample for sample in fitted if holds(profile, sample.shapes)]
+
+
+def _with_rows_that_fit(sample: Golden, profile: Profile) -> Golden:
+    """Return the sample with its batch cut or repeated to the nearest size that the profile takes."""
     name, ranges = next(iter(profile.ranges.items()))
-    batch = ranges[0]
-    count = len(feeds[name])
-    return np.arange(np.clip(count, batch.min, batch.max)) % count
+    count = len(sample.feeds[name])
+    if not count:
+        return sample
+    rows = np.arange(np.clip(count, ranges[0].min, ranges[0].max)) % count
+    feeds, expected = ({name: array[rows] for name, array in each.items()} for each in (sample.feeds, sample.expected))
+    return Golden(sample.profile, feeds, expected)
 
 
 def _compared(

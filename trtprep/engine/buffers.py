@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from trtprep.engine.builder_process import TrtModule, TrtObject
 from trtprep.engine.cuda import Cuda
+from trtprep.engine.trt_api import TrtModule, TrtObject
 
 
 class Buffer:

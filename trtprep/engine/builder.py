@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from trtprep.bundle.manifest import Manifest
-from trtprep.engine.builder_process import Answer, Failure, Message, OnnxNode, Request
+from trtprep.engine.builder_records import Answer, Failure, Message, OnnxNode, Request
 from trtprep.engine.child import run_child
 from trtprep.engine.failures import explain, first_cause, refuse_changed_model
 from trtprep.options.build_settings import Settings
@@ -19,14 +19,14 @@ from trtprep.report.progress import Progress, no_progress
 
 @dataclasses.dataclass
 class Job:
-    """One engine to build. `settings` and `profile` may differ from the manifest's, in `trtprep build`."""
+    """One engine to build. `settings` and `profiles` may differ from the manifest's, in `trtprep build`."""
 
     library: str
     onnx: Path
     engine: Path
     manifest: Manifest
     settings: Settings
-    profile: Profile
+    profiles: list[Profile]
     timing_cache: Path | None = None
 
 
@@ -53,11 +53,12 @@ def _request_for(job: Job) -> Request:
     precision = job.manifest.precision
     if precision == "fp32" and job.manifest.is_half:
         precision = "fp16"
+    profiles = [job.profiles] if isinstance(job.profiles, Profile) else job.profiles
     return Request(
         library=job.library,
         onnx=str(job.onnx),
         engine=str(job.engine),
-        profiles=job.profile.to_stored(),
+        profiles=[profile.to_stored() for profile in profiles],
         precision=precision,
         allows_fp16=job.manifest.allows_fp16 or job.manifest.is_half,
         fp32_nodes=job.manifest.fp32_nodes,

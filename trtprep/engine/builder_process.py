@@ -1,124 +1,35 @@
 """The process that runs TensorRT's builder. Its parser can crash, which must not take the conversion with it.
 
-It reads a `Request` from stdin as one line of JSON, and prints each `Event` as a line on stdout. The last one holds
-the `Answer`. It runs as a script that does not import trtprep, so those records are defined here.
-
-It finds out what a TensorRT can do from its attributes, since TensorRT-RTX has version numbers of its own.
+It runs as a script that does not import trtprep. builder_records.py has what it reads and prints.
 """
 
 from __future__ import annotations
 
 import ctypes
-import enum
 import importlib
 import json
 import os
 import re
 import sys
 import threading
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from trtprep.options.profile import CornerShapes
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING or __package__:
     from trtprep.engine import turing
+    from trtprep.engine.builder_records import EVENT_MARK, Answer, Event, Failure, Message, OnnxNode, Request
+    from trtprep.engine.trt_api import TURING, TrtModule, TrtObject, is_rtx, rtx_capabilities
 else:  # run as a script, whose folder is on the path
     import turing
+    from builder_records import EVENT_MARK, Answer, Event, Failure, Message, OnnxNode, Request
+    from trt_api import TURING, TrtModule, TrtObject, is_rtx, rtx_capabilities
 
-# TensorRT's bindings have no type stubs, and which of them is imported is decided at run time.
-TrtModule = Any
-TrtObject = Any
-
-EVENT_MARK = "@trtprep "  # sets our lines apart from what TensorRT prints
-TURING = "SM75"
 _MIB = 2**20
 _LAST_RTX_WITHOUT_INT8 = (1, 5)  # by NVIDIA's support matrices, which list it only for the weights of matrix products
 _PHASES_SHOWN = 2  # the outermost ones; those inside them come and go too fast to read
 _LAYERS_SHOWN = 8
 _NO_WORK = ("CAST", "CONSTANT", "IDENTITY")  # the layer types that TensorRT folds into their neighbours
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to build. With no `onnx`, only TensorRT's version is asked for."""
-
-    library: str  # the module to import
-    onnx: str | None = None
-    engine: str = ""
-    profiles: dict[str, CornerShapes] = field(default_factory=dict)
-    precision: str = "fp32"
-    allows_fp16: bool = False  # beside INT8
-    fp32_nodes: list[str] = field(default_factory=list)
-    timing_cache: str | None = None
-    only_nodes: list[str] | None = None  # build just this part of the network, to bisect a failure
-    # These four are the fields of `Settings`.
-    workspace: int | None = None
-    dla: int | None = None
-    plugins: list[str] = field(default_factory=list)
-    compute_capabilities: list[str] = field(default_factory=list)
-
-
-class Event(str, enum.Enum):
-    NODE = "node"  # the parser has started on this `OnnxNode`
-    PARSED = "parsed"
-    PROGRESS = "progress"
-    ANSWER = "answer"
-
-
-class Failure(str, enum.Enum):
-    IMPORT = "import"  # TensorRT can't be loaded
-    SETTING = "setting"  # this TensorRT or machine can't serve a setting
-    PARSE = "parse"
-    SHAPE_INPUT = "shape input"  # an input's values decide shapes in the network
-    BUILD = "build"
-    WRITE = "write"  # the engine or the timing cache can't be written
-    CRASH = "crash"  # the process died; this answer is made by the parent
-
-
-class OnnxNode(NamedTuple):
-    name: str
-    op: str
-
-
-@dataclass(frozen=True)
-class Message:
-    """An error or warning of TensorRT's, with the ONNX node that it is about, if that is known."""
-
-    text: str
-    node: str | None = None
-    op: str | None = None
-
-    @classmethod
-    def about(cls, node: OnnxNode | None, text: str) -> Message:
-        return cls(text, node.name, node.op) if node else cls(text)
-
-
-@dataclass
-class Answer:
-    version: str = ""
-    capabilities: list[str] = field(default_factory=list)  # that a TensorRT-RTX can build for
-    failure: Failure | None = None
-    errors: list[Message] = field(default_factory=list)
-    warnings: list[Message] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    nodes: list[OnnxNode] = field(default_factory=list)  # in the order in which they were parsed
-    remedy: str = ""  # with Failure.SETTING, whose cause is the one error
-    shape_inputs: list[str] = field(default_factory=list)  # with Failure.SHAPE_INPUT
-    errno: int = 0  # with Failure.WRITE
-    path: str = ""  # with Failure.WRITE
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Answer:
-        return replace(
-            cls(**content),
-            failure=Failure(content["failure"]) if content["failure"] else None,
-            errors=[Message(**each) for each in content["errors"]],
-            warnings=[Message(**each) for each in content["warnings"]],
-            nodes=[OnnxNode(*each) for each in content["nodes"]],
-        )
 
 
 class _Refused(Exception):
@@ -146,13 +57,6 @@ def answer(request: Request) -> Answer:
     except OSError as error:
         path = str(error.filename or request.engine)
         return replace(result, failure=Failure.WRITE, errno=error.errno or 0, path=path)
-
-
-def rtx_capabilities(trt: TrtModule) -> list[str]:
-    """Return the compute capabilities that TensorRT-RTX can build for, as "SM86". Classic TensorRT names none."""
-    if not _is_rtx(trt):
-        return []
-    return [name for name in trt.ComputeCapability.__members__ if name.startswith("SM")]
 
 
 def _tell(event: Event, content: object = None) -> None:
@@ -185,16 +89,13 @@ def _build(trt: TrtModule, request: Request, result: Answer) -> Answer:
         return replace(result, failure=Failure.SHAPE_INPUT, shape_inputs=shape_inputs)
     if is_weakly_typed:
         _set_precision_flags(trt, network, config, request)
-    if _is_rtx(trt):
+    if is_rtx(trt):
         result.notices += _fit_to_rtx(trt, network, request)
     elif request.precision == "int8" and not getattr(builder, "platform_has_fast_int8", True):
         result.notices.append("This GPU has no fast INT8, so the engine gains nothing from it. Use --precision fp16.")
     if request.dla is not None:
         result.notices += _dla_fallbacks(network, config)
-    profile = builder.create_optimization_profile()
-    for name, shapes in request.profiles.items():
-        profile.set_shape(name, shapes["min"], shapes["opt"], shapes["max"])
-    config.add_optimization_profile(profile)
+    _add_profiles(builder, config, request)
 
     # The cache and the monitor must outlive the build, so each has a variable.
     cache = _open_cache(trt, config, request, result.notices)
@@ -231,10 +132,6 @@ def _start_builder(trt: TrtModule, logger: TrtObject, result: Answer) -> TrtObje
         ) from None
 
 
-def _is_rtx(trt: TrtModule) -> bool:
-    return hasattr(trt, "ComputeCapability")
-
-
 def _needs_weak_typing(trt: TrtModule, request: Request) -> bool:
     """A strongly typed network takes its precision from the graph, and a weakly typed one from builder flags."""
     if not hasattr(trt.BuilderFlag, "FP16"):
@@ -257,8 +154,18 @@ def _configure(trt: TrtModule, builder: TrtObject, config: TrtObject, request: R
         _set_compute_capabilities(trt, config, request.compute_capabilities)
 
 
+def _add_profiles(builder: TrtObject, config: TrtObject, request: Request) -> None:
+    profiles = [request.profiles] if isinstance(request.profiles, dict) else request.profiles
+    for number, inputs in enumerate(profiles):
+        profile = builder.create_optimization_profile()
+        for name, shapes in inputs.items():
+            profile.set_shape(name, shapes["min"], shapes["opt"], shapes["max"])
+        if config.add_optimization_profile(profile) < 0:
+            raise _Refused(f"TensorRT turns down the shapes of profile {number}.", "Convert the model again.")
+
+
 def _set_compute_capabilities(trt: TrtModule, config: TrtObject, names: list[str]) -> None:
-    if not _is_rtx(trt):
+    if not is_rtx(trt):
         raise _Refused("--compute-capability is for TensorRT-RTX, and this is classic TensorRT.", "Drop it.")
     known = rtx_capabilities(trt)
     config.num_compute_capabilities = len(names)
@@ -319,7 +226,7 @@ def _set_precision_flags(trt: TrtModule, network: TrtObject, config: TrtObject, 
 def _open_cache(trt: TrtModule, config: TrtObject, request: Request, notices: list[str]) -> TrtObject | None:
     if not request.timing_cache:
         return None
-    if _is_rtx(trt):
+    if is_rtx(trt):
         notices.append("TensorRT-RTX times nothing while it builds, so --timing-cache has no effect.")
         return None
     path = Path(request.timing_cache)

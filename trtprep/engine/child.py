@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtprep.bundle.plain_path import plain_path
-from trtprep.engine.builder_process import EVENT_MARK, Answer, Event, Failure, Message, OnnxNode, Request
+from trtprep.engine.builder_records import EVENT_MARK, Answer, Event, Failure, Message, OnnxNode, Request
 from trtprep.errors import ConversionError, first_line
 from trtprep.report.progress import Progress, no_progress
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from trtprep.engine.builder_process import Answer, Failure, Message
+from trtprep.engine.builder_records import Answer, Failure, Message
 from trtprep.errors import ConversionError, InputError, TrtprepError, first_line, listing
 from trtprep.graph.names import source_name
 

@@ -1,4 +1,4 @@
-"""Check that a feed, on the host or on the GPU, fits an engine's input."""
+"""Check that a feed, on the host or on the GPU, has the type of an engine's input."""
 
 from __future__ import annotations
 
@@ -7,21 +7,13 @@ import numpy as np
 from trtprep.engine.cuda import Cuda
 from trtprep.engine.gpu_feeds import GpuFeed, read_gpu_feed
 from trtprep.errors import InputError
-from trtprep.options.shapes import Range, format_shape
 
 Feed = np.ndarray | GpuFeed
 
 
-def checked_feed(name: str, given: object, dtype: np.dtype, ranges: list[Range], gpu: Cuda) -> Feed:
-    """Return the feed in a form that can be copied. Refuse it if its shape or its values don't fit the input."""
+def checked_feed(name: str, given: object, dtype: np.dtype, gpu: Cuda) -> Feed:
+    """Return the feed in a form that can be copied. Refuse it if its values don't fit the input's type."""
     feed: Feed = read_gpu_feed(name, given, gpu) or np.asarray(given)
-    rank = len(feed.shape)
-    is_in_range = all(allowed.min <= size <= allowed.max for size, allowed in zip(feed.shape, ranges))
-    if rank != len(ranges) or not is_in_range:
-        raise InputError(
-            f"'{name}' is {format_shape(feed.shape)}, and the engine takes {format_shape(ranges)}.",
-            "Add the batch axis." if rank == len(ranges) - 1 else "Build it again with --batch or --input.",
-        )
     if isinstance(feed, GpuFeed):
         if feed.dtype != dtype:
             raise InputError(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from trtprep.engine.builder_process import TrtModule, TrtObject
 from trtprep.engine.cuda import CAPTURE_LOCK, Cuda, CudaGraph
+from trtprep.engine.trt_api import TrtModule, TrtObject
 
 _NOT_CAPTURED = "it could not be captured, as happens with loops, conditionals and sizes that depend on the data"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from trtprep.bundle.files import ENGINE
@@ -10,6 +12,7 @@ from trtprep.bundle.manifest import Manifest
 from trtprep.engine.cuda import Cuda, open_gpu
 from trtprep.engine.machine import CLASSIC_LIBRARY, RTX_LIBRARY
 from trtprep.engine.session import RunOptions, Session
+from trtprep.engine.ties import tied_axes
 from trtprep.errors import InputError, listing
 from trtprep.targets.table import RTX
 
@@ -36,12 +39,24 @@ def close_session(session: Session) -> None:
     session.gpu.close()
 
 
+@contextlib.contextmanager
+def loaded(folder: Path, manifest: Manifest, options: RunOptions) -> Iterator[Session]:
+    """Yield a session whose GPU is current while the block runs."""
+    session = open_session(folder, manifest, options)
+    try:
+        with session.gpu.current():
+            yield session
+    finally:
+        close_session(session)
+
+
 def _load(folder: Path, manifest: Manifest, gpu: Cuda, options: RunOptions) -> Session:
     path = folder / ENGINE
     if not path.is_file():
         raise InputError(f"'{folder}' has no {ENGINE} yet.", "Run `trtprep build`, or the bundle's build.sh.")
+    ties = tied_axes(manifest.inputs)
     if manifest.built and has_hash(path, manifest.files.get(ENGINE)):
-        return Session(path, manifest.built.library, gpu, manifest.built.settings, options)
+        return Session(path, manifest.built.library, gpu, manifest.built.settings, ties, options)
     # An engine that the manifest does not describe was made by build.sh.
     library = RTX_LIBRARY if manifest.target == RTX.name else CLASSIC_LIBRARY
-    return Session(path, library, gpu, manifest.settings, options)
+    return Session(path, library, gpu, manifest.settings, ties, options)

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtprep.engine.builder_process import Request
+from trtprep.engine.builder_records import Request
 from trtprep.engine.child import run_child
 from trtprep.engine.cuda import find_gpu, gpu_name
 from trtprep.engine.failures import explain

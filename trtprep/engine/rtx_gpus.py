@@ -8,8 +8,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from trtprep.engine.builder_process import TURING
 from trtprep.engine.cuda import Gpu
+from trtprep.engine.trt_api import TURING
 from trtprep.errors import ConversionError
 from trtprep.options.build_settings import Settings
 

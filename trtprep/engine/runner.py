@@ -26,6 +26,8 @@ class Engine:
     A feed is anything that NumPy reads, or a GPU array with `__cuda_array_interface__`. The outputs are GPU arrays if
     any feed is one, and otherwise NumPy arrays. `gpu_outputs` set to True or False decides that for every call.
 
+    An engine with several profiles runs each call in the tightest one that holds the feeds.
+
     With `cuda_graph`, calls that repeat the shapes of the call before replay a CUDA graph. An engine that can't have
     one runs as usual, and a RuntimeWarning says why.
     """

@@ -13,7 +13,7 @@ import logging
 import uuid
 from pathlib import Path
 
-from trtprep.engine.builder_process import TrtObject
+from trtprep.engine.trt_api import TrtObject
 
 FILE_NAME = "trtprep-runtime.cache"
 _HASH_BYTES = hashlib.sha256().digest_size

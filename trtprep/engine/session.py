@@ -1,27 +1,30 @@
-"""Run one engine: check the feeds, set shapes and addresses, launch, and fetch."""
+"""Run one engine: check the feeds, set the profile, shapes and addresses, launch, and fetch."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from trtprep.engine.buffers import Buffer, allocator_for
-from trtprep.engine.builder_process import TrtModule, TrtObject, rtx_capabilities
 from trtprep.engine.cuda import Cuda, Gpu
 from trtprep.engine.feeds import Feed, checked_feed
 from trtprep.engine.gpu_arrays import GpuArray, Pool
 from trtprep.engine.gpu_feeds import GpuFeed, wait_for_writers
 from trtprep.engine.launchers import Launcher, graph_launcher
+from trtprep.engine.profiles import choose_profile
 from trtprep.engine.rtx_gpus import why_not_loaded
 from trtprep.engine.runtime_cache import RuntimeCache
+from trtprep.engine.ties import Axis, Shapes
+from trtprep.engine.trt_api import TrtModule, TrtObject, rtx_capabilities
 from trtprep.errors import ConversionError, InputError, first_line
 from trtprep.options.build_settings import Settings
+from trtprep.options.profile import Profile
 from trtprep.options.shapes import Range, format_shape
 
 _DTYPES = {
@@ -59,8 +62,11 @@ class Session:
     One run is `prepare`, `upload`, `launch`, then `download` or `copy_outputs`, and last `finish`.
     """
 
-    def __init__(self, path: Path, library: str, gpu: Cuda, settings: Settings, options: RunOptions) -> None:
+    def __init__(
+        self, path: Path, library: str, gpu: Cuda, settings: Settings, ties: Sequence[Axis], options: RunOptions
+    ) -> None:
         self.gpu = gpu
+        self._ties = ties
         self.errors: list[str] = []  # what TensorRT has logged
         self._trt = trt = _load(library, settings.plugins)
         self._logger = _logger(trt, self.errors)
@@ -86,17 +92,20 @@ class Session:
             self._cache.save()  # now too, since a server may be killed and never close
         self.inputs: dict[str, Buffer] = {}
         self.outputs: dict[str, Buffer] = {}
-        self.ranges: dict[str, list[Range]] = {}  # the sizes that each input may have
         self._allocators: dict[str, TrtObject] = {}
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             buffer = Buffer(gpu, _DTYPES[engine.get_tensor_dtype(name).name])
             if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
                 self.inputs[name] = buffer
-                self.ranges[name] = _input_ranges(engine, name)
             else:
                 self.outputs[name] = buffer
+        self.profiles = [  # as the engine has them, with the inputs of fixed shape too
+            Profile({name: _input_ranges(engine, name, number) for name in self.inputs})
+            for number in range(engine.num_optimization_profiles)
+        ]
+        self._profile: int | None = 0  # that the context is set to. An engine's first context starts with 0
         self.pool = Pool(gpu, most_spares=_SPARE_CALLS * engine.num_io_tensors)
-        self._shapes: dict[str, tuple[int, ...]] | None = None  # of the inputs, as the context has them
+        self._prepared: tuple[Shapes, int | None] | None = None  # the shapes, and the profile if one was named
         self._feeds: dict[str, Feed] = {}  # what `upload` copies
         self._stored_feeds: dict[str, object] = {}  # the stored values among those
         self._resident: dict[str, object] = {}  # the stored value that each input's buffer holds
@@ -106,28 +115,31 @@ class Session:
         """Is one of the prepared feeds, other than the stored ones, on the GPU?"""
         return any(isinstance(feed, GpuFeed) for name, feed in self._feeds.items() if name not in self._stored_feeds)
 
-    def prepare(self, given: Mapping[str, object], stored: Mapping[str, object]) -> None:
+    def prepare(self, given: Mapping[str, object], stored: Mapping[str, object], profile: int | None = None) -> None:
         """Check the feeds, put those on the host into pinned memory, and tell TensorRT every shape and address.
 
         `stored` feeds the inputs that are not given. Nobody writes into its arrays, so each is copied only once.
+        `profile` is the number of the one to run in. By default that is the tightest that holds the feeds.
         """
         self._stored_feeds = {name: stored[name] for name in self.inputs if name not in given}
         self._resident = {name: held for name, held in self._resident.items() if self._stored_feeds.get(name) is held}
         values = {**stored, **given}
         self._feeds = {
-            name: checked_feed(name, values[name], buffer.dtype, self.ranges[name], self.gpu)
+            name: checked_feed(name, values[name], buffer.dtype, self.gpu)
             for name, buffer in self.inputs.items()
             if name not in self._resident
         }
         self.errors.clear()
         shapes = {name: buffer.shape for name, buffer in self.inputs.items()}
         shapes |= {name: feed.shape for name, feed in self._feeds.items()}
-        if shapes != self._shapes:  # otherwise the context is left alone, as a CUDA graph needs
-            self._shapes = None  # until the context has taken them all
+        if (shapes, profile) != self._prepared:  # otherwise the context is left alone, as a CUDA graph needs
+            tightest = choose_profile(self.profiles, self._ties, shapes)
+            self._prepared = None  # until the context has taken them all
             self.launcher.forget()
+            self._set_profile(tightest if profile is None else profile)
             self._set_inputs(shapes)
             self._set_outputs()
-            self._shapes = shapes
+            self._prepared = shapes, profile
         for name, feed in self._feeds.items():
             if isinstance(feed, np.ndarray):
                 self.inputs[name].array[...] = feed
@@ -172,11 +184,24 @@ class Session:
         self._stored_feeds, self._resident = {}, {}
         self.pool.close()
 
+    def _set_profile(self, number: int) -> None:
+        """Switch the context. It then needs every shape again. The switch is queued on the stream that runs it."""
+        if number == self._profile:
+            return
+        self._profile = None  # until it has switched
+        try:
+            is_set = self._context.set_optimization_profile_async(number, self.gpu.stream)
+        except RuntimeError:  # how the bindings report a failure
+            is_set = False
+        self._require(is_set, f"switch to profile {number}")
+        self._profile = number
+
     def _set_inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         for name, buffer in self.inputs.items():
             buffer.shape = shapes[name]
-            # Room for the largest shape, so that the address never changes.
-            buffer.reserve(math.prod(size.max for size in self.ranges[name]) * buffer.dtype.itemsize)
+            # Room for the largest shape of any profile, so that the address never changes and stored values stay.
+            most = max(math.prod(size.max for size in profile.ranges[name]) for profile in self.profiles)
+            buffer.reserve(most * buffer.dtype.itemsize)
             self._require(self._context.set_input_shape(name, buffer.shape), f"take the shape of '{name}'")
             self._bind(name, buffer)
         if not self._shapes_fit():
@@ -190,8 +215,9 @@ class Session:
                 buffer.shape = shape
                 buffer.reserve(buffer.nbytes)
                 self._bind(name, buffer)
-            elif name not in self._allocators:  # its length depends on the data
-                self._allocators[name] = allocator_for(buffer, self._trt)
+            else:  # its length depends on the data
+                if name not in self._allocators:
+                    self._allocators[name] = allocator_for(buffer, self._trt)
                 self._require(self._context.set_output_allocator(name, self._allocators[name]), f"allocate '{name}'")
                 self.launcher.rule_out_graph(f"the length of '{name}' depends on the data")
 
@@ -230,12 +256,12 @@ class Session:
         return first_line(self.errors[0]) if self.errors else "it gives no reason"
 
 
-def _input_ranges(engine: TrtObject, name: str) -> list[Range]:
+def _input_ranges(engine: TrtObject, name: str, profile: int) -> tuple[Range, ...]:
     shape = tuple(engine.get_tensor_shape(name))
     if -1 not in shape:
-        return [Range.of(size) for size in shape]
-    smallest, tuned, largest = map(tuple, engine.get_tensor_profile_shape(name, 0))
-    return list(map(Range, smallest, tuned, largest))
+        return tuple(map(Range.of, shape))
+    smallest, tuned, largest = map(tuple, engine.get_tensor_profile_shape(name, profile))
+    return tuple(map(Range, smallest, tuned, largest))
 
 
 def _load(library: str, plugins: list[str]) -> TrtModule:

@@ -16,7 +16,7 @@ import string
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from trtprep.engine.builder_process import TrtModule, TrtObject
+    from trtprep.engine.trt_api import TrtModule, TrtObject
 
 
 class _Equation(NamedTuple):

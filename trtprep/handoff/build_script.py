@@ -19,19 +19,21 @@ _CHECKER_PARTS = ("compare.awk", "read.awk", "detections.awk")
 
 
 def add_script(bundle: Bundle, manifest: Manifest, stage: Stage) -> None:
-    feeds, expected = read_golden(bundle.scratch, manifest)
-    if feeds:
-        trtexec.write_inputs(manifest, feeds, bundle.path(INPUTS))
+    samples = read_golden(bundle.scratch, manifest)
+    if samples:
+        trtexec.write_inputs(manifest, samples, bundle.path(INPUTS))
     if manifest.target != RTX.name:  # whose script leaves the work to `trtprep build`
+        if notice := trtexec.one_profile_notice(manifest):
+            stage.notice(notice)
         if names := trtexec.unwritable_names(manifest):
             stage.notice(f"trtexec can't take the name {listing(names)}, so use `trtprep build`.")
-        elif feeds:
-            write_golden_text(manifest, expected, bundle.path(GOLDEN_TEXT))
+        elif samples:
+            write_golden_text(manifest, samples, bundle.path(GOLDEN_TEXT))
             bundle.path(CHECKER).write_text(checker(), "utf-8", newline="\n")
     bundle.write_manifest(manifest)  # the script holds those files' hashes
     hashes = {name: digest for name, digest in manifest.files.items() if name in _READ_BY_SCRIPT}
     # The device's shell can't read Windows's line endings.
-    bundle.path(SCRIPT).write_text(trtexec.script(manifest, feeds, hashes), "utf-8", newline="\n")
+    bundle.path(SCRIPT).write_text(trtexec.script(manifest, samples, hashes), "utf-8", newline="\n")
     bundle.path(SCRIPT).chmod(0o755)
     bundle.write_manifest(manifest)
 

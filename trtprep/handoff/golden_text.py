@@ -6,7 +6,7 @@ Each output has a header of "KEY VALUE" lines that ends with "values COUNT". A l
     VALUE [ATOL PART]
 
 A value may be off by ATOL + rtol * |VALUE|. PART numbers the parts of a tensor that differ in magnitude. Those two
-are written only where they change.
+are written only where they change. The samples of several profiles follow one another.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trtprep.bundle.arrays import Arrays
+from trtprep.bundle.arrays import Arrays, Golden
 from trtprep.bundle.manifest import Manifest
 from trtprep.handoff.trtexec_outputs import FINEST_RTOL, TOO_FINE
 from trtprep.report.model import Tensor
@@ -50,25 +50,30 @@ class _Rule:
     fields: Fields = field(default_factory=dict)
 
 
-def write_golden_text(manifest: Manifest, expected: Arrays, path: Path) -> None:
+def write_golden_text(manifest: Manifest, samples: Sequence[Golden], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        for sample in samples:
+            for tensor, want, rule in _outputs_with_rules(manifest, sample.expected):
+                file.write(_header(tensor, want, rule, sample.profile if len(samples) > 1 else None))
+                file.writelines(_value_lines(want, rule, _is_float(tensor)))
+
+
+def _outputs_with_rules(manifest: Manifest, expected: Arrays) -> Iterator[tuple[Tensor, np.ndarray, _Rule]]:
+    """Yield each output with its golden values and its rule. One that is not checked has no values."""
     detections = {name: expected[name] for name in manifest.detections if name in expected}
     scores = name_of_scores(detections)
     states = {tensor.next for tensor in manifest.inputs}
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        for tensor in manifest.outputs:
-            if tensor.name not in expected:
-                if tensor.name not in states:
-                    file.write(_header(tensor, np.empty(0), _unchecked("the golden data does not hold it")))
-                continue
-            want = expected[tensor.name]
-            if scores is not None and tensor.name in detections:
-                rule = _detection_rule(tensor, detections, scores, manifest)
-            else:
-                rule = _rule(tensor, want, manifest)
-            if rule.name == "none":
-                want = np.empty(0)
-            file.write(_header(tensor, want, rule))
-            file.writelines(_value_lines(want, rule, _is_float(tensor)))
+    for tensor in manifest.outputs:
+        if tensor.name not in expected:
+            if tensor.name not in states:
+                yield tensor, np.empty(0), _unchecked("the golden data does not hold it")
+            continue
+        want = expected[tensor.name]
+        if scores is not None and tensor.name in detections:
+            rule = _detection_rule(tensor, detections, scores, manifest)
+        else:
+            rule = _rule(tensor, want, manifest)
+        yield tensor, np.empty(0) if rule.name == "none" else want, rule
 
 
 def _unchecked(reason: str) -> _Rule:
@@ -158,10 +163,13 @@ def _large_detection_rule(tensor: Tensor, want: np.ndarray, manifest: Manifest) 
     return rule
 
 
-def _header(tensor: Tensor, want: np.ndarray, rule: _Rule) -> str:
+def _header(tensor: Tensor, want: np.ndarray, rule: _Rule, profile: int | None) -> str:
+    """`profile` is the number of the sample's, or None if there is only one sample."""
+    title = "".join(each if each.isprintable() else repr(each)[1:-1] for each in tensor.name)
     fields: Fields = {
         "name": tensor.name.replace(",", " ").replace("\n", " "),  # as device/read.awk finds it
-        "title": "".join(each if each.isprintable() else repr(each)[1:-1] for each in tensor.name),
+        "title": title if profile is None else f"{title} (profile {profile})",
+        "profile": "" if profile is None else profile,
         "type": "float" if _is_float(tensor) else tensor.dtype,
         "shape": _shape_text(want.shape),
         "declared": _shape_text([-1] * want.ndim if tensor.shape is None else tensor.shape),

@@ -9,8 +9,10 @@ from pathlib import Path
 from trtprep.bundle.files import ENGINE
 from trtprep.bundle.manifest import Manifest
 from trtprep.engine.machine import RTX_LIBRARY
+from trtprep.engine.ties import tied_axes
 from trtprep.errors import InputError, listing
-from trtprep.handoff.trtexec import engine_dtype
+from trtprep.handoff.trtexec import engine_dtype, profiles_of_script
+from trtprep.options.profile import Profile
 from trtprep.report.model import Stage, Tensor
 
 _HEADER = "# Written by trtprep, which replaces this model while this line is here.\n"
@@ -62,17 +64,56 @@ def write_model(repository: Path, bundle: Path, engine: Path, manifest: Manifest
 
 def configuration(name: str, manifest: Manifest) -> str:
     """Return the text of config.pbtxt."""
-    profile = manifest.built.profile if manifest.built else manifest.profile
-    batches = profile.batches
-    # Triton's scheduler may form any batch from 1 up.
-    is_batched = manifest.is_batched and all(batch.min == 1 for batch in batches)
-    most = min(batch.max for batch in batches) if is_batched else 0
+    profiles = manifest.built.profiles if manifest.built else profiles_of_script(manifest)
+    most = _most_rows(manifest, profiles)
+    is_batched = most > 0
     if not is_batched:
         _refuse_scalars(manifest)
     lines = [f"name: {_quoted(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {most}"]
     for role, tensors in (("input", manifest.inputs), ("output", manifest.outputs)):
         lines += [f"{role} {{ {_fields(tensor, is_batched)} }}" for tensor in tensors]
+    if len(profiles) > 1:  # without this, Triton uses only the first
+        numbers = ", ".join(f'"{number}"' for number in range(len(profiles)))
+        lines.append(f"instance_group {{ profile: [{numbers}] }}")
     return _HEADER + "\n".join(lines) + "\n"
+
+
+def _most_rows(manifest: Manifest, profiles: list[Profile]) -> int:
+    """Return max_batch_size, or 0 if Triton must not batch.
+
+    Its scheduler joins requests along axis 0 into any batch from 1 up, whatever their other sizes are.
+    """
+    if not manifest.is_batched or not _is_batch_only_first(manifest):
+        return 0
+    most = max(_batches(profile).stop for profile in profiles) - 1
+    for profile in profiles:
+        serving = sorted((_batches(each) for each in profiles if _takes_rows_of(each, profile)), key=lambda r: r.start)
+        reached = 0
+        for batches in serving:
+            if batches.start <= reached + 1:
+                reached = max(reached, batches.stop - 1)
+        if reached < most:
+            return 0
+    return most
+
+
+def _is_batch_only_first(manifest: Manifest) -> bool:
+    """Are the first axes tied to nothing but each other?"""
+    axes = tied_axes(manifest.inputs)
+    first = [axis for axis in axes if axis.position == 0]
+    other_sizes = {name for axis in axes if axis.position > 0 for name in axis.sizes}
+    return len({axis.formula for axis in first}) <= 1 and all(other_sizes.isdisjoint(axis.sizes) for axis in first)
+
+
+def _batches(profile: Profile) -> range:
+    """Return the batch sizes that all the inputs take."""
+    return range(max(batch.min for batch in profile.batches), min(batch.max for batch in profile.batches) + 1)
+
+
+def _takes_rows_of(outer: Profile, inner: Profile) -> bool:
+    """Does `outer` hold all of `inner`'s sizes, leaving the batch aside?"""
+    pairs = [pair for name, ranges in inner.ranges.items() for pair in zip(outer.ranges[name][1:], ranges[1:])]
+    return all(wide.min <= narrow.min and narrow.max <= wide.max for wide, narrow in pairs)
 
 
 def _refuse_scalars(manifest: Manifest) -> None:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from trtprep.bundle.files import CHECKER, ENGINE, OUTPUTS
+from trtprep.bundle.arrays import Golden
+from trtprep.bundle.files import CHECKER, ENGINE, OUTPUTS, SCRIPT
 from trtprep.bundle.manifest import Manifest
 from trtprep.errors import listing
 from trtprep.handoff.versions import other_targets, versions_for
-from trtprep.options.profile import CORNERS
+from trtprep.options.profile import CORNERS, Profile
 from trtprep.targets.table import RTX, TARGETS, Target
+
+_FIRST_WITH_BINDINGS = (8, 5)  # that `trtprep build` can use
 
 
 class _Piece(NamedTuple):
@@ -22,6 +25,32 @@ class _Piece(NamedTuple):
 
     offset: int
     size: int
+
+
+class _Run(NamedTuple):
+    """One run of trtexec, on one golden sample."""
+
+    profile: int
+    pieces: list[_Piece]
+    flags: list[str]
+    input_files: str  # the value of --loadInputs, as the shell reads it
+
+
+def profiles_of_script(manifest: Manifest) -> list[Profile]:
+    """Return the profiles that the target's trtexec builds."""
+    return manifest.profiles if TARGETS[manifest.target].takes_several_profiles else [manifest.profile]
+
+
+def one_profile_notice(manifest: Manifest) -> str | None:
+    """Return what to tell the user if trtexec can't build all of the bundle's profiles."""
+    count, target = len(manifest.profiles), TARGETS[manifest.target]
+    if len(profiles_of_script(manifest)) == count:
+        return None
+    instead = "" if target.version and target.version < _FIRST_WITH_BINDINGS else " `trtprep build` builds them all."
+    return (
+        f"With the {target.trtexec} of {target.title}, {SCRIPT} builds only one profile, "
+        f"which covers the bundle's {count} and is tuned for one shape.{instead}"
+    )
 
 
 def unwritable_names(manifest: Manifest) -> list[str]:
@@ -34,26 +63,27 @@ def engine_dtype(dtype: str) -> str:
     return "float32" if dtype == "float64" else dtype
 
 
-def write_inputs(manifest: Manifest, feeds: Mapping[str, np.ndarray], path: Path) -> None:
-    """Write the feeds one after another, as the engine takes them. The script cuts them apart."""
+def write_inputs(manifest: Manifest, samples: Sequence[Golden], path: Path) -> None:
+    """Write all the samples' feeds one after another, as the engine takes them. The script cuts them apart."""
     with path.open("wb") as file:
-        for tensor in manifest.inputs:
-            file.write(feeds[tensor.name].astype(engine_dtype(tensor.dtype)).tobytes())
+        for sample in samples:
+            for tensor in manifest.inputs:
+                file.write(sample.feeds[tensor.name].astype(engine_dtype(tensor.dtype)).tobytes())
 
 
-def script(manifest: Manifest, feeds: Mapping[str, np.ndarray], hashes: Mapping[str, str]) -> str:
+def script(manifest: Manifest, samples: Sequence[Golden], hashes: Mapping[str, str]) -> str:
     """Return the text of build.sh. `hashes` are those of the files that it reads.
 
-    It builds the engine, runs it if there are feeds that trtexec can take, and checks it if it has check.awk.
+    It builds the engine, runs it on the samples if trtexec can take them, and checks it if it has check.awk.
     """
     target = TARGETS[manifest.target]
     unwritable = unwritable_names(manifest)
-    can_run = bool(feeds) and not unwritable
+    can_run = bool(samples) and not unwritable
     refusal = None
     if any(name in manifest.profile.ranges for name in unwritable):  # even the build's flags would have to name it
         refusal = f"trtexec can't take the name {listing(unwritable)}. Use `trtprep build`, or rename the input."
     why_unchecked = None
-    if not feeds:
+    if not samples:
         why_unchecked = "the bundle has no golden inputs"
     elif unwritable:
         why_unchecked = f"trtexec can't take the name {listing(unwritable)}, so use `trtprep verify`"
@@ -66,9 +96,9 @@ def script(manifest: Manifest, feeds: Mapping[str, np.ndarray], hashes: Mapping[
         refusal=refusal,
         hashes=hashes,
         build_flags=["--onnx=model.onnx", *_build_flags(manifest, target)],
-        pieces=_pieces(manifest, feeds) if can_run else [],
-        run_flags=_run_flags(manifest, feeds, target) if can_run else [],
-        input_files=_input_files(manifest),
+        one_profile_notice=one_profile_notice(manifest),
+        runs=_runs(manifest, samples, target) if can_run else [],
+        profiles_not_run=sorted(set(range(len(manifest.profiles))) - {sample.profile for sample in samples}),
         why_unchecked=why_unchecked,
         results=[ENGINE, OUTPUTS] if can_run else [ENGINE],
     )
@@ -107,8 +137,12 @@ def _device_flags(manifest: Manifest, target: Target) -> list[str]:
 def _build_flags(manifest: Manifest, target: Target) -> list[str]:
     settings = manifest.settings
     flags = [target.build_only_flag, *_device_flags(manifest, target)]
-    for corner in CORNERS:
-        flags += _shape_flags(f"--{corner}Shapes", manifest.profile.shapes(corner))
+    profiles = profiles_of_script(manifest)
+    for number, profile in enumerate(profiles):
+        if len(profiles) > 1:
+            flags.append(f"--profile={number}")  # its shapes must follow it directly
+        for corner in CORNERS:
+            flags += _shape_flags(f"--{corner}Shapes", profile.shapes(corner))
     if workspace := settings.workspace or target.default_workspace:
         flags.append(target.workspace_flag.format(workspace))
     if target is RTX:
@@ -138,26 +172,32 @@ def _precision_flags(manifest: Manifest, target: Target) -> list[str]:
     return flags
 
 
-def _pieces(manifest: Manifest, feeds: Mapping[str, np.ndarray]) -> list[_Piece]:
-    pieces = []
+def _runs(manifest: Manifest, samples: Sequence[Golden], target: Target) -> list[_Run]:
+    runs = []
     offset = 0
-    for tensor in manifest.inputs:
-        size = feeds[tensor.name].size * np.dtype(engine_dtype(tensor.dtype)).itemsize
-        pieces.append(_Piece(offset, size))
-        offset += size
-    return pieces
+    for sample in samples:
+        pieces = {}
+        for tensor in manifest.inputs:
+            size = sample.feeds[tensor.name].size * np.dtype(engine_dtype(tensor.dtype)).itemsize
+            # trtexec gives an empty input a buffer of one byte, and would refuse an empty file as too short for that.
+            if size:
+                pieces[tensor.name] = _Piece(offset, size)
+            offset += size
+        flags = _run_flags(manifest, sample, target)
+        runs.append(_Run(sample.profile, list(pieces.values()), flags, _input_files(pieces)))
+    return runs
 
 
-def _input_files(manifest: Manifest) -> str:
-    """Return the value of --loadInputs, as the shell reads it.
-
-    No name gets trtexec's quotes: 8.2 would keep them, and every version ends a bare name at the last colon.
-    """
-    names = [shlex.quote(f"{tensor.name}:") for tensor in manifest.inputs]
-    return ",".join(f'{name}"$scratch/{number}.bin"' for number, name in enumerate(names))
+def _input_files(names: Iterable[str]) -> str:
+    """No name gets trtexec's quotes: 8.2 would keep them, and every version ends a bare name at the last colon."""
+    quoted = [shlex.quote(f"{name}:") for name in names]
+    return ",".join(f'{name}"$scratch/{number}.bin"' for number, name in enumerate(quoted))
 
 
-def _run_flags(manifest: Manifest, feeds: Mapping[str, np.ndarray], target: Target) -> list[str]:
-    """Return the flags that run the engine once on the golden inputs."""
-    shapes = _shape_flags("--shapes", {name: feeds[name].shape for name in manifest.profile.ranges})
-    return [*_device_flags(manifest, target), *shapes, "--warmUp=0", "--duration=0", "--iterations=1"]
+def _run_flags(manifest: Manifest, sample: Golden, target: Target) -> list[str]:
+    """Return the flags that run the engine once on the sample."""
+    flags = _device_flags(manifest, target)
+    if len(profiles_of_script(manifest)) > 1:
+        flags.append(f"--useProfile={sample.profile}")
+    flags += _shape_flags("--shapes", {name: sample.shapes[name] for name in manifest.profile.ranges})
+    return [*flags, "--warmUp=0", "--duration=0", "--iterations=1"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,28 +33,36 @@ class Outputs(NamedTuple):
     open_shapes: dict[str, list[int]]
 
 
-def read_outputs(path: Path, golden_uint8: Mapping[str, np.ndarray]) -> Outputs:
-    """Read the file. `golden_uint8` has the source's values for each output that is uint8 in the engine."""
-    outputs = Outputs({}, {})
+def read_outputs(path: Path, golden_uint8: Sequence[Mapping[str, np.ndarray]]) -> list[Outputs]:
+    """Return the outputs of each run in the file. build.sh joins those of several profiles, one after another.
+
+    `golden_uint8` has, for each run, the source's values for the outputs that are uint8 in the engine.
+    """
+    runs: list[Outputs] = []
     try:
         content = _as_utf8(path.read_bytes())
         for raw_name, dimensions, values in _ENTRY.findall(content):
             name = raw_name.decode(errors="replace")
+            if not runs or name in runs[-1].arrays or name in runs[-1].open_shapes:
+                runs.append(Outputs({}, {}))
+            if len(runs) > len(golden_uint8):
+                raise ValueError("it has more runs than the bundle has golden samples")
+            outputs, golden = runs[-1], golden_uint8[len(runs) - 1]
             if final := _FINAL_SHAPE.search(values):
                 dimensions, values = final[1], values[: final.start()] + values[final.end() :]
             shape = [int(size) for size in re.findall(rb"-?\d+", dimensions)]
             if min(shape, default=0) < 0:
                 outputs.open_shapes[name] = shape
-            elif name in golden_uint8 and _is_raw(values, math.prod(shape), golden_uint8[name]):
+            elif name in golden and _is_raw(values, math.prod(shape), golden[name]):
                 outputs.arrays[name] = np.frombuffer(values[1::3], "uint8").astype("int64").reshape(shape)
             else:
                 outputs.arrays[name] = _numbers(values).reshape(shape)
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"can't read '{path}': {reason}.", _REMEDY) from None
-    if not (outputs.arrays or outputs.open_shapes) or not content.rstrip().endswith(b"]"):
+    if not runs or not content.rstrip().endswith(b"]"):
         raise InputError(f"'{path}' is not what trtexec exports, or it is truncated.", _REMEDY)
-    return outputs
+    return runs
 
 
 def _as_utf8(content: bytes) -> bytes:

@@ -26,6 +26,7 @@ class Target:
     is_strongly_typed: bool = True  # can it take precision from the graph alone?
     has_precision_flags: bool = False  # does its trtexec take --fp16 and --int8?
     pins_layers: bool = True  # can trtexec be told to keep a layer in FP32?
+    takes_several_profiles: bool = True  # has its trtexec --profile and --useProfile? They came with 10.0
     boards_without_int8: str = ""  # whose GPUs have no INT8 arithmetic
     most_nms_boxes: int = 5000  # that its own NMS considers
     trtexec: str = "trtexec"
@@ -58,6 +59,7 @@ RTX = Target(
     opset=20,
     lacks=_ALWAYS_LACKING | {"NonZero", "NonMaxSuppression"},
     edge_types=_USUAL_EDGE_TYPES | {"int8"},
+    takes_several_profiles=False,  # the library does, but its program is not documented to
     trtexec="tensorrt_rtx",
 )
 _TRT_11 = Target(
@@ -73,6 +75,7 @@ _TRT_8_6 = replace(
     lacks=_ALWAYS_LACKING | {"Gelu"},
     has_int64=False,
     is_strongly_typed=False,
+    takes_several_profiles=False,
 )
 _JETPACK_5 = replace(
     _TRT_8_6,

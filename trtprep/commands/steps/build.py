@@ -49,7 +49,7 @@ def describe_build(job: Job, version: str) -> Built:
     plugins = list(map(Path, job.settings.plugins))
     if missing := [path for path in plugins if not path.is_file()]:
         raise InputError(f"--plugin: there is no file '{missing[0]}'.", "Give the path of a shared library.")
-    return Built(job.library, version, gpu_name(), job.settings, job.profile, list(map(sha256, plugins)))
+    return Built(job.library, version, gpu_name(), job.settings, job.profiles, list(map(sha256, plugins)))
 
 
 def build(job: Job, stage: Stage, progress: Progress) -> None:
@@ -63,6 +63,8 @@ def build(job: Job, stage: Stage, progress: Progress) -> None:
     manifest.files[ENGINE] = sha256(job.engine)
     manifest.versions["tensorrt"] = built.version
     stage.summary = f"{Installed(job.library, built.version).title}, {job.engine.stat().st_size / 1e6:.1f} MB"
+    if len(job.profiles) > 1:
+        stage.summary += f", {len(job.profiles)} profiles"
     for tensor in (*manifest.inputs, *manifest.outputs):
         if tensor.dtype == "float64":
             stage.notice(f"TensorRT has no float64: in the engine, '{tensor.name}' has 32 bits.")

@@ -3,6 +3,7 @@
 # build.sh runs it in the C locale, and sets these:
 #   GOLDEN    the path of golden.txt, which holds the source's values and the error that each may have
 #   OUTPUTS   the path of what trtexec exported
+#   PROFILE   the number of the profile whose sample it ran
 #   VERSION   of trtexec, as 100 * major + minor
 #
 # It keeps to POSIX awk, since a device may have mawk, gawk or BusyBox. Globals are in capitals, and a function's
@@ -14,9 +15,11 @@ BEGIN {
         exit 1
     }
     while (read_header()) {
-        OUTPUT_COUNT++
-        TITLE[OUTPUT_COUNT] = FIELD["title"]
-        check_output(OUTPUT_COUNT)
+        if (FIELD["profile"] == "" || FIELD["profile"] + 0 == PROFILE + 0) {
+            OUTPUT_COUNT++
+            TITLE[OUTPUT_COUNT] = FIELD["title"]
+            check_output(OUTPUT_COUNT)
+        }
         while (WANTS_LEFT > 0)
             next_want()
     }
