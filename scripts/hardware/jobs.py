@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import trtprep
-from hardware.models import Model
+from hardware.models import Model, decoder_step
 from trtprep.bundle.manifest import Manifest, read_manifest
 
 from tests.sweep.rows import Case, Input, Open
@@ -29,6 +29,7 @@ class Job(NamedTuple):
     data: dict[str, np.ndarray]
     outputs: dict[str, str]  # for the pack's contents: the case behind each output name
     layers: object = None  # keeps the function's variables alive
+    profiles: tuple[str, ...] = ()  # as --profile takes them
 
 
 def job_of_cases(cases: Sequence[Case]) -> Job:
@@ -71,16 +72,25 @@ def job_of_model(model: Model) -> Job:
     return Job(function, {"x": "x".join([_BATCHES, *map(str, model.row_shape)])}, {"x": rows.astype(model.dtype)}, {})
 
 
+def job_of_decoder() -> Job:
+    """One profile for a prompt with an empty cache, and one for a step. Each gets generated samples."""
+    ranks = {"tokens": [None, None, 8], "cache": [2, None, None, 8], "mask": [None, None]}
+    specs = [tf.TensorSpec(shape, name=name) for name, shape in ranks.items()]
+    function = tf.function(decoder_step, autograph=False).get_concrete_function(*specs)
+    shapes = {"tokens": "[batch,new,8]", "cache": "[2,batch,past,8]", "mask": "[batch,past+new]"}
+    profiles = (f"batch={_BATCHES},past=0,new=1..6..12", f"batch={_BATCHES},past=1..8..24,new=1")
+    return Job(function, shapes, {}, {}, profiles=profiles)
+
+
 def convert(job: Job, folder: Path, target: str, precision: str = "fp32", validate: bool = True) -> Manifest:
     """Write a bundle without an engine. Raise `TrtprepError` if trtprep does not think that the target builds it."""
     shapes = [f"{name}={shape}" for name, shape in job.shapes.items()]
     with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch, "data.npz")
-        np.savez(data, **job.data)
-        checking = {"data": data} if validate else {"validate": False}
-        trtprep.convert(
-            job.function, folder, target=target, precision=precision, until="export", input=shapes, **checking
-        )
+        options: dict[str, object] = {"input": shapes, "profile": job.profiles, "validate": validate}
+        if validate and job.data:
+            options["data"] = data = Path(scratch, "data.npz")
+            np.savez(data, **job.data)
+        trtprep.convert(job.function, folder, target=target, precision=precision, until="export", **options)
     manifest = read_manifest(folder)
     if manifest.unbuildable:
         raise trtprep.ConversionError(manifest.unbuildable[0])

@@ -103,6 +103,13 @@ def branches(x: tf.Tensor) -> Outputs:
     return {"one": tf.reduce_mean(choose(is_large), 1), "other": tf.reduce_mean(choose(~is_large), 1)}
 
 
+def decoder_step(tokens: tf.Tensor, cache: tf.Tensor, mask: tf.Tensor) -> Outputs:
+    """Attention over a cache that has its batch on axis 1, and is empty for a prompt."""
+    present = tf.concat([cache, tf.stack([tokens @ weights(8, 8), tf.tanh(tokens)])], 2)
+    scores = tf.matmul(tokens, present[0], transpose_b=True) / 8 + mask[:, None]
+    return {"attended": tf.nn.softmax(scores) @ present[1], "present": present}
+
+
 def _boxes_and_scores(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Return a box and two classes' scores for each cell of a 4x4 grid."""
     cells = tf.reshape(_conv(tf.cast(images, "float32") / 128 - 1, 6, 4, stride=4), [-1, 16, 6])

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import trtprep
 from hardware import run
 from hardware.forms import forms_in, op_of
-from hardware.jobs import Job, convert, job_of_cases, job_of_model
+from hardware.jobs import Job, convert, job_of_cases, job_of_decoder, job_of_model
 from hardware.models import MODELS
 from trtprep.bundle import files
 from trtprep.errors import first_line
@@ -30,6 +30,7 @@ from tests.sweep.rows import Case
 from tests.sweep.table import CASES
 
 _CASES_PER_BUNDLE = 8  # more would mean fewer builds, and more ops in doubt when one fails
+_DECODER = "two_profiles"
 _MOST_BYTES = 20 * 10**6
 _CASES_PER_PROGRESS_LINE = 100
 
@@ -92,13 +93,14 @@ def write_pack(target: str, folder: Path, only: str, every_case: bool) -> int:
         return _refuse(f"--target '{target}' is not one of {', '.join(TARGETS)}.")
     if folder.exists():
         return _refuse(f"'{folder}' exists. Give a new folder.")
-    models = {name: model for name, model in MODELS.items() if pattern.search(name)}
+    models = {name: (job_of_model(model), model.precisions) for name, model in MODELS.items() if pattern.search(name)}
+    if pattern.search(_DECODER):
+        models[_DECODER] = job_of_decoder(), ("fp32", "fp16")
     cases = [case for case in CASES if not case.refused and pattern.search(case.op)]
 
     pack = Pack(target, folder)
-    for name, model in models.items():
-        job = job_of_model(model)
-        for precision in model.precisions:
+    for name, (job, precisions) in models.items():
+        for precision in precisions:
             if reason := pack.add(f"{name}_{precision}", job, precision):
                 pack.left_out[f"{name}_{precision}"] = reason
     sightings = _survey(cases if every_case else _first_and_last_of_each_op(cases), target)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.handoff.devices import write_program
 from tests.machines import DOUBLES
 from tests.support import TESTS
 
@@ -100,6 +101,15 @@ def test_wrong_numbers_and_a_failed_build_show_in_the_table(with_trtexec, pack, 
     assert re.search("^In none: .*LeakyRelu", done.stdout, re.MULTILINE)
     assert "no kernel for Pad" in (pack / "logs" / "ops_02_fp16.log").read_text()
     assert with_trtexec("--only", "ops_01", first=first).returncode == 1
+
+
+def test_pack_tries_two_profiles_and_an_empty_cache(tmp_path):
+    folder = tmp_path / "pack"
+    assert hardware_check("pack", "--target", "jetpack6", "-o", folder, "--only", "^two_profiles$").returncode == 0
+    assert np.load(folder / "two_profiles_fp32" / "golden.npz")["in/cache"].size == 0
+    done = hardware_check("run", folder, TRTEXEC=write_program(tmp_path / "trtexec", STAND_IN), VERSION="10.3")
+    assert (done.returncode, results(done)) == (0, ["passed", "passed"]), done.stdout
+    assert "passed      attended (profile 1)" in (folder / "logs" / "two_profiles_fp16.log").read_text()
 
 
 def test_bundles_are_built_at_the_same_time(with_trtexec, tmp_path):

@@ -4,7 +4,6 @@ import pytest
 
 from trtprep import InputError
 from trtprep.engine.narrowing import narrowed_profiles, unvalidated_batches
-from trtprep.engine.ties import Axis, named_sizes
 from trtprep.options.shapes import Range, format_shape, parse_range, parse_shape
 
 from tests.engine import decoder
@@ -26,9 +25,12 @@ def test_narrowing_one_input_narrows_what_is_tied_to_it_in_each_profile():
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ({"tokens": "2x-1x4", "mask": "3x-1"}, r"'tokens' \(batch\) is 2, axis 0 of 'mask' \(batch\) is 3"),
-        ({"tokens": "-1x1x4", "cache": "2x-1x3..7x4", "mask": "-1x4..9"}, "axis 1 of 'mask' must be 8"),
-        ({"mask": "-1x1..8"}, r"'mask' is past\+new"),
+        ({"tokens": "2x-1x4", "mask": "3x-1"}, r"'mask' is 3.*'tokens' \(batch\) is 2"),
+        (
+            {"tokens": "-1x1x4", "cache": "2x-1x3..7x4", "mask": "-1x4..9"},
+            r"'mask' is 9, but it is tied to be new\+past = 8",
+        ),
+        ({"mask": "-1x1..8"}, r"'mask' is new\+past"),
         ({"tokens": "-1x1..9x4", "mask": "-1x10..11"}, "does not give each of those a range"),
         ({"tokens": "-1x2..4x4", "cache": "2x-1x3..7x4"}, "none of the bundle's profiles holds"),
         ({"cache": "2x-1x1..99x4"}, "was converted for"),
@@ -54,10 +56,3 @@ def test_batch_is_not_guessed_among_first_axes_with_different_names():
         tensor.ties[0]["size"] = name
     with pytest.raises(InputError, match=r"first axes of 'tokens'.*'mask' differ"):
         narrowed(manifest, batch="2")
-
-
-def test_named_sizes_follow_from_offsets_and_repeated_names():
-    longer, doubled = Axis("mask", 1, ("past",), 1), Axis("pairs", 0, ("past", "past"))
-    assert named_sizes({doubled: 6, longer: 4}) == named_sizes({doubled: 6}) == {"past": 3}
-    with pytest.raises(InputError, match=r"'mask' \(past\+1\) is 5.*'pairs'"):
-        named_sizes({doubled: 6, longer: 5})

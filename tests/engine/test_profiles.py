@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import trtprep
 from trtprep.bundle.manifest import read_manifest
@@ -12,7 +13,7 @@ from trtprep.bundle.manifest import read_manifest
 from tests.engine import decoder
 from tests.engine.decoder import ANY, PROMPT, STEP, answers, feeds
 from tests.machines import CUDA_LIBRARIES, doubled_gpu
-from tests.support import assert_close
+from tests.support import assert_close, spec
 
 
 @pytest.fixture
@@ -97,9 +98,12 @@ def test_feeds_that_fit_no_profile_or_break_a_tie_are_named(gpu, built):
         for given, message in [
             (feeds(1, 17, 0), r"'tokens' is 1x17x4, and the engine takes 1..1..4x1..8..16x4 or 1..1..4x1x4"),
             (feeds(1, 2, 3), r"(?s)profile 0 takes 'cache' as .*, not 2x1x3x4.*profile 1 takes 'tokens' as"),
-            (feeds(1, 1, 3) | {"mask": np.ones((1, 3))}, r"(?s)'cache' \(past\) is 3.*'tokens'.*'mask' must be 4"),
+            (
+                feeds(1, 1, 3) | {"mask": np.ones((1, 3))},
+                r"'mask' is 3.* = 4.*'tokens' \(new\) is 1.*'cache' \(past\) is 3",
+            ),
             # TensorRT would broadcast this one.
-            (feeds(2, 1, 3) | {"mask": np.ones((1, 4))}, r"'tokens' \(batch\) is 2, axis 0 of 'mask' \(batch\) is 1"),
+            (feeds(2, 1, 3) | {"mask": np.ones((1, 4))}, r"'mask' is 1.*'tokens' \(batch\) is 2"),
         ]:
             with pytest.raises(trtprep.InputError, match=message):
                 engine(given)
@@ -139,6 +143,25 @@ def test_bench_times_each_profile_with_sizes_that_are_tied(gpu, built, command):
 def test_build_moves_the_batch_on_every_axis_that_has_it(gpu, built):
     profiles = pickle.loads((built("--batch", "2..6") / "model.engine").read_bytes()[4:])["profiles"]
     assert [profile["cache"][2] for profile in profiles] == [[2, 6, 0, 4], [2, 6, 31, 4]]
+
+
+def test_converted_decoder_runs_in_each_profile(gpu, bench):
+    def step(tokens, cache, mask):
+        present = tf.concat([cache, tf.stack([tokens, -tokens])], 2)
+        return tf.reduce_sum(present * mask[..., None], 2), present, -cache
+
+    options = {
+        "input": ["tokens=[batch,new,4]", "cache=[2,batch,past,4]", "mask=[batch,past+new]"],
+        "profile": ["past=0,new=1..8..16", "past=1..10..31,new=1"],
+        "batch": "1..4",
+    }
+    specs = {"tokens": spec(None, None, 4), "cache": spec(2, None, None, 4), "mask": spec(None, None)}
+    result = bench.built(step, options=options, **specs)
+    assert read_manifest(result.folder).built.profiles == decoder.manifest().profiles
+    assert gpu.profiles_run == [0, 1]
+    with trtprep.Engine(result.folder) as engine:
+        for given in (feeds(3, 16, 0), feeds(3, 1, 31)):
+            assert_right(dict(zip(answers(**given), engine(given).values())), given)
 
 
 @pytest.mark.parametrize(

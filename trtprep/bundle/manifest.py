@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from trtprep.bundle.files import MANIFEST
 from trtprep.errors import InputError, first_line
 from trtprep.options.build_settings import Settings
+from trtprep.options.named_sizes import Axis, NamedSizes
 from trtprep.options.profile import Profile
-from trtprep.options.shapes import Range
+from trtprep.options.shapes import Sum, covering
 from trtprep.report.model import Tensor
 from trtprep.targets.table import TARGETS
 from trtprep.version import __version__
@@ -36,13 +37,8 @@ class Built:
     @property
     def profile(self) -> Profile:
         """Return the smallest profile that covers all of the engine's. It is tuned as the first is."""
-        ranges = {}
-        for name in self.profiles[0].ranges:
-            axes = zip(*(profile.ranges[name] for profile in self.profiles))
-            ranges[name] = tuple(
-                Range(min(size.min for size in sizes), sizes[0].opt, max(size.max for size in sizes)) for sizes in axes
-            )
-        return Profile(ranges)
+        ranges = {name: [profile.ranges[name] for profile in self.profiles] for name in self.profiles[0].ranges}
+        return Profile({name: tuple(map(covering, zip(*each))) for name, each in ranges.items()})
 
 
 @dataclass
@@ -76,11 +72,22 @@ class Manifest:
     def profiles(self) -> list[Profile]:
         """Return each profile that the model was checked for. There is at least one."""
         count = max((len(tensor.profiles) for tensor in self.inputs), default=0)
-        covering = self.profile.to_stored()
+        whole = self.profile.to_stored()
         return [
-            Profile.from_stored(covering | {each.name: each.profiles[number] for each in self.inputs if each.profiles})
+            Profile.from_stored(whole | {each.name: each.profiles[number] for each in self.inputs if each.profiles})
             for number in range(max(count, 1))
         ]
+
+    @property
+    def ties(self) -> NamedSizes:
+        """Return the axes of the inputs that are tied. Their ranges are in `profiles`."""
+        axes: dict[Axis, Sum] = {}
+        for tensor in self.inputs:
+            for tie in tensor.ties:
+                axis = Axis(tensor.name, tie["axis"])
+                before = axes.get(axis, Sum(()))
+                axes[axis] = Sum.of([*before.names, tie["size"]], before.offset + tie["offset"])
+        return NamedSizes(axes)
 
     def to_json(self) -> str:
         content = {"format": FORMAT, "trtprep": __version__, **dataclasses.asdict(self)}
@@ -125,7 +132,7 @@ def _check_sizes(manifest: Manifest) -> None:
         if tensor.profiles and any(len(profile.ranges[tensor.name]) != rank for profile in profiles):
             raise ValueError(f"a profile of '{tensor.name}' has another rank")
         for tie in tensor.ties:
-            if tie["axis"] not in range(rank) or not tie["size"] or not isinstance(tie["offset"], int):
+            if tie["axis"] not in range(rank) or not isinstance(tie["size"], str) or not isinstance(tie["offset"], int):
                 raise ValueError(f"'{tensor.name}' can't have the tie {tie}")
 
 

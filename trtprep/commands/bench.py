@@ -15,9 +15,8 @@ from trtprep.bundle.manifest import Manifest, read_manifest
 from trtprep.engine.cuda import Cuda
 from trtprep.engine.loading import loaded
 from trtprep.engine.narrowing import batch_axes, with_batch
-from trtprep.engine.profiles import holds
+from trtprep.engine.profiles import Shapes, holds
 from trtprep.engine.session import RunOptions, Session
-from trtprep.engine.ties import Shapes
 from trtprep.errors import ConversionError, InputError
 from trtprep.options.profile import Profile
 from trtprep.options.shapes import Range
@@ -99,7 +98,7 @@ def bench(folder: Path, batch: int | None, runs: int, warm_up_seconds: float) ->
             "--runs must be 1 or more, and --warm-up a number of seconds.", "Leave them out for the defaults."
         )
     constants, samples = read_constants(folder, manifest), read_golden(folder, manifest)
-    if batch is not None and not (batch_axes(manifest.inputs) and batch > 0):
+    if batch is not None and not (batch_axes(manifest) and batch > 0):
         raise InputError(f"--batch {batch} does not fit this engine.", "It needs a positive size, and an open batch.")
     # Without waiting, TensorRT-RTX's stopgap kernels would be timed.
     with loaded(folder, manifest, RunOptions(waits_for_kernels=True)) as session:
@@ -122,15 +121,14 @@ def bench(folder: Path, batch: int | None, runs: int, warm_up_seconds: float) ->
 
 def _shapes_to_time(profiles: list[Profile], manifest: Manifest, batch: int | None) -> dict[int, Shapes]:
     """Return the shapes for each profile, by its number."""
-    if batch is None:
-        return {number: profile.shapes("opt") for number, profile in enumerate(profiles)}
-    asked = [with_batch(manifest.inputs, profile, Range.of(batch)).shapes("opt") for profile in profiles]
-    fitting = {number: shapes for number, shapes in enumerate(asked) if holds(profiles[number], shapes)}
+    asked = profiles if batch is None else [with_batch(manifest, profile, Range.of(batch)) for profile in profiles]
+    tuned = [{name: tuple(shape) for name, shape in profile.shapes("opt").items()} for profile in asked]
+    fitting: dict[int, Shapes] = {number: each for number, each in enumerate(tuned) if holds(profiles[number], each)}
     if not fitting:
-        axis = batch_axes(manifest.inputs)[0]
+        axis = batch_axes(manifest)[0]
         taken = " or ".join(dict.fromkeys(str(profile.ranges[axis.input][axis.position]) for profile in profiles))
         raise InputError(f"--batch {batch}: the engine takes batches of {taken}.", "Build it again with that --batch.")
-    return dict(fitting)
+    return fitting
 
 
 def _feeds(shapes: Shapes, constants: Arrays, samples: list[Golden], profile: Profile) -> Arrays:
@@ -141,7 +139,7 @@ def _feeds(shapes: Shapes, constants: Arrays, samples: list[Golden], profile: Pr
 
 
 def _rows(feeds: Arrays, manifest: Manifest) -> int:
-    if axes := batch_axes(manifest.inputs):
+    if axes := batch_axes(manifest):
         return feeds[axes[0].input].shape[axes[0].position]
     first = next(iter(feeds.values()))
     return len(first) if first.ndim else 1

@@ -29,8 +29,8 @@ _ONE = Range.of(1)
 
 def _for_a_dla(manifest: Manifest, profile: Profile) -> Profile:
     """Return a profile of one shape. As in `convert`, the default batch range becomes 1, and any other is refused."""
-    if {profile.ranges[axis.input][axis.position] for axis in batch_axes(manifest.inputs)} <= {DEFAULT_BATCH, _ONE}:
-        profile = with_batch(manifest.inputs, profile, _ONE)
+    if {profile.ranges[axis.input][axis.position] for axis in batch_axes(manifest)} <= {DEFAULT_BATCH, _ONE}:
+        profile = with_batch(manifest, profile, _ONE)
     require_one_shape(profile.ranges, "Give it one shape with --batch N or --input NAME=SHAPE.")
     return profile
 

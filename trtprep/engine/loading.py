@@ -12,7 +12,6 @@ from trtprep.bundle.manifest import Manifest
 from trtprep.engine.cuda import Cuda, open_gpu
 from trtprep.engine.machine import CLASSIC_LIBRARY, RTX_LIBRARY
 from trtprep.engine.session import RunOptions, Session
-from trtprep.engine.ties import tied_axes
 from trtprep.errors import InputError, listing
 from trtprep.targets.table import RTX
 
@@ -54,9 +53,8 @@ def _load(folder: Path, manifest: Manifest, gpu: Cuda, options: RunOptions) -> S
     path = folder / ENGINE
     if not path.is_file():
         raise InputError(f"'{folder}' has no {ENGINE} yet.", "Run `trtprep build`, or the bundle's build.sh.")
-    ties = tied_axes(manifest.inputs)
     if manifest.built and has_hash(path, manifest.files.get(ENGINE)):
-        return Session(path, manifest.built.library, gpu, manifest.built.settings, ties, options)
+        return Session(path, manifest.built.library, gpu, manifest.built.settings, manifest.ties, options)
     # An engine that the manifest does not describe was made by build.sh.
     library = RTX_LIBRARY if manifest.target == RTX.name else CLASSIC_LIBRARY
-    return Session(path, library, gpu, manifest.settings, ties, options)
+    return Session(path, library, gpu, manifest.settings, manifest.ties, options)

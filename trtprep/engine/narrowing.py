@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from trtprep.bundle.manifest import Manifest
-from trtprep.engine.ties import Axis, named_sizes, tied_axes
+from trtprep.engine.profiles import Shapes
 from trtprep.errors import InputError, listing, suggestion
+from trtprep.options.named_sizes import BATCH, Axis, NamedSizes
 from trtprep.options.profile import Profile
-from trtprep.options.shapes import Dimensions, Range, format_shape
+from trtprep.options.shapes import Dimensions, Range, Sum, format_shape
 from trtprep.report.model import Tensor
 
-_BATCH = "batch"
-
 Sizes = dict[str, Range]  # by name
+Sums = Mapping[Axis, Sum]
 
 
 def narrowed_profiles(
@@ -29,8 +29,7 @@ def narrowed_profiles(
     """
     if not inputs and not batch:
         return manifest.profiles
-    axes = _axes_of(manifest.inputs)
-    batch_sizes = {axis.sizes[0] for axis in batch_axes(manifest.inputs)}
+    axes, batch_sizes = _sums_of(manifest), _batch_sizes(manifest)
     if batch and not batch_sizes:
         raise _no_batch_error(manifest.inputs)
     asked = _asked_sizes(manifest.profile, axes, batch_sizes, inputs)
@@ -54,28 +53,16 @@ def narrowed_profiles(
     return profiles
 
 
-def with_batch(inputs: Sequence[Tensor], profile: Profile, batch: Range) -> Profile:
+def with_batch(manifest: Manifest, profile: Profile, batch: Range) -> Profile:
     """Return the profile with another batch, on whichever axes that lies."""
-    axes = _axes_of(inputs)
-    changed = {axis.sizes[0]: batch for axis in batch_axes(inputs)}
-    return _with_sizes(profile, axes, _sizes_in(profile, axes) | changed)
+    axes = _sums_of(manifest)
+    return _with_sizes(profile, axes, _sizes_in(profile, axes) | dict.fromkeys(_batch_sizes(manifest), batch))
 
 
-def batch_axes(inputs: Sequence[Tensor]) -> list[Axis]:
-    """Return the axes that hold the batch, or none if it is fixed or can't be told.
-
-    Those are the open first axes, and what is tied to them. If they have several names, the batch must be called so.
-    """
-    axes, tied = _axes_of(inputs), tied_axes(inputs)
-    open_first = {tensor.name for tensor in inputs if tensor.shape and tensor.shape[0] == -1}
-    leading = [axis for axis in axes if axis.position == 0 and axis.input in open_first]
-    untied = [axis for axis in leading if axis not in tied]
-    names = {axis.formula for axis in leading if axis in tied}
-    if any(axis.formula == _BATCH for axis in tied):
-        names = {_BATCH}
-    if len(names) > 1:
-        return []
-    return [axis for axis in axes if axis in untied or axis.sizes == (axis.formula,) == tuple(names)]
+def batch_axes(manifest: Manifest) -> list[Axis]:
+    """Return the axes that hold the batch, or none if it is fixed or can't be told."""
+    alone = {Sum((name,)) for name in _batch_sizes(manifest)}
+    return [axis for axis, total in _sums_of(manifest).items() if total in alone]
 
 
 def unvalidated_batches(validated: Sequence[Profile], profiles: Sequence[Profile]) -> str | None:
@@ -90,28 +77,37 @@ def unvalidated_batches(validated: Sequence[Profile], profiles: Sequence[Profile
     return None
 
 
-def _axes_of(inputs: Sequence[Tensor]) -> list[Axis]:
-    """Return every axis of the inputs that have open sizes."""
-    tied = {(axis.input, axis.position): axis for axis in tied_axes(inputs)}
-    return [
-        tied.get((tensor.name, position)) or Axis(tensor.name, position, (f"{tensor.name}[{position}]",))
-        for tensor in inputs
-        if tensor.profile
-        for position in range(len(tensor.profile["min"]))
-    ]
+def _sums_of(manifest: Manifest) -> Sums:
+    """Return what each axis is the sum of, for the inputs that have open sizes."""
+    tied = manifest.ties.axes
+    axes = [Axis(name, position) for name, ranges in manifest.profile.ranges.items() for position in range(len(ranges))]
+    return {axis: tied.get(axis, Sum((str(axis),))) for axis in axes}
+
+
+def _batch_sizes(manifest: Manifest) -> set[str]:
+    """Return the sizes of the open first axes. Among tied sizes, the batch is the one called so, or the only one."""
+    axes, tied = _sums_of(manifest), manifest.ties.axes
+    first = [Axis(each.name, 0) for each in manifest.inputs if each.profile and each.shape and each.shape[0] == -1]
+    if any(BATCH in total.names for total in tied.values()):
+        shared = {BATCH}
+    else:
+        shared = {name for axis in first if axis in tied for name in tied[axis].names}
+    if len(shared) > 1:
+        return set()
+    return shared | {axes[axis].names[0] for axis in first if axis not in tied}
 
 
 def _no_batch_error(inputs: Sequence[Tensor]) -> InputError:
     if leading := [tensor.name for tensor in inputs if tensor.shape and tensor.shape[0] == -1]:
         return InputError(
-            f"--batch: the first axes of {listing(leading)} differ, and no size is named '{_BATCH}'.",
+            f"--batch: the first axes of {listing(leading)} differ, and no size is named '{BATCH}'.",
             "Give the shapes with --input NAME=SHAPE.",
         )
     return InputError("--batch: the bundle's batch size is fixed.", "Convert the model again with --batch.")
 
 
 def _asked_sizes(
-    covering: Profile, axes: list[Axis], batch_sizes: set[str], inputs: Mapping[str, Dimensions | None]
+    covering: Profile, axes: Sums, batch_sizes: set[str], inputs: Mapping[str, Dimensions | None]
 ) -> Sizes:
     """Return the named sizes that --input sets. Refuse shapes that were not validated, or that break a tie."""
     if unknown := [name for name in inputs if name not in covering.ranges]:
@@ -122,8 +118,8 @@ def _asked_sizes(
         if shape is None:
             continue
         validated = covering.ranges[name]
-        given = {axis: size for axis, size in zip((each for each in axes if each.input == name), shape) if size}
-        checked = [axis for axis in given if batch_sizes.isdisjoint(axis.sizes)]
+        given = {Axis(name, position): size for position, size in enumerate(shape[: len(validated)]) if size}
+        checked = [axis for axis in given if batch_sizes.isdisjoint(axes[axis].names)]
         if len(shape) != len(validated) or not all(_is_inside(given[a], validated[a.position]) for a in checked):
             raise InputError(
                 f"--input: '{name}' was converted for {format_shape(validated)}, "
@@ -131,34 +127,46 @@ def _asked_sizes(
                 "Convert the model again with that shape.",
             )
         asked |= given
-    try:
-        sizes = _named_ranges(asked)
-    except InputError as error:
-        raise InputError(f"--input: {error.cause}", f"{error.remedy} Or leave it as -1, and it follows.") from None
+    _refuse_broken_ties(axes, asked)
+    sizes = _named_ranges(axes, asked)
     for axis in asked:
-        if not all(name in sizes and sorted(sizes[name]) == list(sizes[name]) for name in axis.sizes):
+        if not all(name in sizes and sorted(sizes[name]) == list(sizes[name]) for name in axes[axis].names):
             raise InputError(
-                f"--input: {axis} is {axis.formula}, and {asked[axis]} does not give each of those a range.",
+                f"--input: {axis} is {axes[axis]}, and {asked[axis]} does not give each of those a range.",
                 "Leave it as -1, and narrow the inputs that it is the sum of.",
             )
     return sizes
 
 
-def _named_ranges(known: Mapping[Axis, Range]) -> Sizes:
-    least, tuned, most = (named_sizes({axis: size[corner] for axis, size in known.items()}) for corner in range(3))
+def _corners(known: Mapping[Axis, Range]) -> list[Shapes]:
+    """Return the smallest, the tuned and the largest shapes. An axis that is not known is 0 there, and is not read."""
+    ranks = {axis.input: axis.position + 1 for axis in sorted(known)}
+    ranges = {name: [known.get(Axis(name, at), Range.of(0)) for at in range(rank)] for name, rank in ranks.items()}
+    return [{name: tuple(size[corner] for size in each) for name, each in ranges.items()} for corner in range(3)]
+
+
+def _refuse_broken_ties(axes: Sums, known: Mapping[Axis, Range]) -> None:
+    named = NamedSizes({axis: axes[axis] for axis in known})
+    for shapes in _corners(known):
+        if broken := named.broken_tie(shapes):
+            raise InputError(f"--input: {broken}.", "Leave that axis as -1, and it follows the others.")
+
+
+def _named_ranges(axes: Sums, known: Mapping[Axis, Range]) -> Sizes:
+    """Return the named sizes that follow from these axes."""
+    least, tuned, most = map(NamedSizes({axis: axes[axis] for axis in known}).sizes_in, _corners(known))
     return {name: Range(least[name], tuned[name], most[name]) for name in least}
 
 
-def _sizes_in(profile: Profile, axes: list[Axis]) -> Sizes:
-    return _named_ranges({axis: profile.ranges[axis.input][axis.position] for axis in axes})
+def _sizes_in(profile: Profile, axes: Sums) -> Sizes:
+    return _named_ranges(axes, {axis: profile.ranges[axis.input][axis.position] for axis in axes})
 
 
-def _with_sizes(profile: Profile, axes: list[Axis], sizes: Sizes) -> Profile:
-    corners = [{name: size[corner] for name, size in sizes.items()} for corner in range(3)]
+def _with_sizes(profile: Profile, axes: Sums, sizes: Sizes) -> Profile:
     ranges = {name: list(each) for name, each in profile.ranges.items()}
-    for axis in axes:
-        if sizes.keys() >= set(axis.sizes):
-            ranges[axis.input][axis.position] = Range(*map(axis.size_at, corners))
+    for axis, total in axes.items():
+        if found := total.range_in(sizes):
+            ranges[axis.input][axis.position] = found
     return Profile({name: tuple(each) for name, each in ranges.items()})
 
 

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from trtprep.engine.ties import Axis, Shapes, check_ties
 from trtprep.errors import InputError
+from trtprep.options.named_sizes import NamedSizes
 from trtprep.options.profile import Profile
 from trtprep.options.shapes import Range, format_shape
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 def holds(profile: Profile, shapes: Shapes) -> bool:
     return all(_fits(shapes[name], ranges) for name, ranges in profile.ranges.items())
 
 
-def choose_profile(profiles: Sequence[Profile], ties: Sequence[Axis], shapes: Shapes) -> int:
+def choose_profile(profiles: Sequence[Profile], ties: NamedSizes, shapes: Shapes) -> int:
     """Return the number of the tightest profile that holds the shapes. Raise `InputError` if the engine can't run them.
 
     The tightest holds the fewest other shapes. Among equals, it is the one that was tuned for the nearest shapes.
     """
     for name, shape in shapes.items():
         _check_alone(name, shape, [profile.ranges[name] for profile in profiles])
-    check_ties(ties, shapes)
+    if broken := ties.broken_tie(shapes):
+        raise InputError(f"the inputs don't fit each other: {broken}.", "Check their sizes.")
     fitting = [number for number, profile in enumerate(profiles) if holds(profile, shapes)]
     if not fitting:
         raise _no_profile_error(profiles, shapes)

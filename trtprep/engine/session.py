@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +17,13 @@ from trtprep.engine.feeds import Feed, checked_feed
 from trtprep.engine.gpu_arrays import GpuArray, Pool
 from trtprep.engine.gpu_feeds import GpuFeed, wait_for_writers
 from trtprep.engine.launchers import Launcher, graph_launcher
-from trtprep.engine.profiles import choose_profile
+from trtprep.engine.profiles import Shapes, choose_profile
 from trtprep.engine.rtx_gpus import why_not_loaded
 from trtprep.engine.runtime_cache import RuntimeCache
-from trtprep.engine.ties import Axis, Shapes
 from trtprep.engine.trt_api import TrtModule, TrtObject, rtx_capabilities
 from trtprep.errors import ConversionError, InputError, first_line
 from trtprep.options.build_settings import Settings
+from trtprep.options.named_sizes import NamedSizes
 from trtprep.options.profile import Profile
 from trtprep.options.shapes import Range, format_shape
 
@@ -63,7 +63,7 @@ class Session:
     """
 
     def __init__(
-        self, path: Path, library: str, gpu: Cuda, settings: Settings, ties: Sequence[Axis], options: RunOptions
+        self, path: Path, library: str, gpu: Cuda, settings: Settings, ties: NamedSizes, options: RunOptions
     ) -> None:
         self.gpu = gpu
         self._ties = ties
@@ -196,7 +196,7 @@ class Session:
         self._require(is_set, f"switch to profile {number}")
         self._profile = number
 
-    def _set_inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def _set_inputs(self, shapes: Shapes) -> None:
         for name, buffer in self.inputs.items():
             buffer.shape = shapes[name]
             # Room for the largest shape of any profile, so that the address never changes and stored values stay.

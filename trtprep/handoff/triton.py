@@ -9,10 +9,10 @@ from pathlib import Path
 from trtprep.bundle.files import ENGINE
 from trtprep.bundle.manifest import Manifest
 from trtprep.engine.machine import RTX_LIBRARY
-from trtprep.engine.ties import tied_axes
 from trtprep.errors import InputError, listing
 from trtprep.handoff.trtexec import engine_dtype, profiles_of_script
 from trtprep.options.profile import Profile
+from trtprep.options.shapes import Range
 from trtprep.report.model import Stage, Tensor
 
 _HEADER = "# Written by trtprep, which replaces this model while this line is here.\n"
@@ -85,13 +85,12 @@ def _most_rows(manifest: Manifest, profiles: list[Profile]) -> int:
     """
     if not manifest.is_batched or not _is_batch_only_first(manifest):
         return 0
-    most = max(_batches(profile).stop for profile in profiles) - 1
+    most = max(_batches(profile).max for profile in profiles)
     for profile in profiles:
-        serving = sorted((_batches(each) for each in profiles if _takes_rows_of(each, profile)), key=lambda r: r.start)
-        reached = 0
-        for batches in serving:
-            if batches.start <= reached + 1:
-                reached = max(reached, batches.stop - 1)
+        reached = 0  # every batch up to this is served, with this profile's other sizes
+        for batches in sorted(_batches(each) for each in profiles if _takes_rows_of(each, profile)):
+            if batches.min <= reached + 1:
+                reached = max(reached, batches.max)
         if reached < most:
             return 0
     return most
@@ -99,15 +98,16 @@ def _most_rows(manifest: Manifest, profiles: list[Profile]) -> int:
 
 def _is_batch_only_first(manifest: Manifest) -> bool:
     """Are the first axes tied to nothing but each other?"""
-    axes = tied_axes(manifest.inputs)
-    first = [axis for axis in axes if axis.position == 0]
-    other_sizes = {name for axis in axes if axis.position > 0 for name in axis.sizes}
-    return len({axis.formula for axis in first}) <= 1 and all(other_sizes.isdisjoint(axis.sizes) for axis in first)
+    axes = manifest.ties.axes
+    first = {total for axis, total in axes.items() if axis.position == 0}
+    elsewhere = {name for axis, total in axes.items() if axis.position > 0 for name in total.names}
+    return len(first) <= 1 and all(elsewhere.isdisjoint(total.names) for total in first)
 
 
-def _batches(profile: Profile) -> range:
+def _batches(profile: Profile) -> Range:
     """Return the batch sizes that all the inputs take."""
-    return range(max(batch.min for batch in profile.batches), min(batch.max for batch in profile.batches) + 1)
+    least = max(batch.min for batch in profile.batches)
+    return Range(least, least, min(batch.max for batch in profile.batches))
 
 
 def _takes_rows_of(outer: Profile, inner: Profile) -> bool:
