@@ -73,6 +73,13 @@ TRANSFORMERS = Environment(
     "3.11",
     "tensorflow-cpu==2.15.1 transformers==4.57.6",
 )
+TRANSFORMERS_SEQUENCES = TRANSFORMERS._replace(script="transformers_sequences.py")
+SEQUENCES_TF1 = Environment(
+    "TensorFlow 1.15, with tf.contrib", "sequences_tf1.py", "3.7", "tensorflow-cpu==1.15.0 protobuf==3.20.3 numpy<1.19"
+)
+SEQUENCES_TF2 = Environment(
+    "TensorFlow 2.13, with Addons and Estimator", "sequences_tf2.py", "3.11", f"{_TENSORFLOW_2_13} tensorflow-addons"
+)
 
 
 def python_of(environment: Environment, root: Path) -> Path:

@@ -7,6 +7,7 @@ from trtprep.passes.branches.kept import check_kept_branches
 from trtprep.passes.branches.trims import gather_trims
 from trtprep.passes.decoders.growing_lists import bound_growing_lists
 from trtprep.passes.decoders.growing_tensors import bound_growing_tensors, mask_counter_sizes
+from trtprep.passes.decoders.last_append import append_at_every_step
 from trtprep.passes.definitions import IfChanged, Step, UntilSettled, UsersRewrites, passes_in
 from trtprep.passes.lengths.analysis import pad_varying_lengths
 from trtprep.passes.loops import lanes, last_write, lists, maps, static_lists, unroll
@@ -126,6 +127,7 @@ EXPORT_STAGE: list[Step] = [
     UntilSettled([name_squeezed_axes]),  # first, since the others need to know ranks
     UntilSettled([IfChanged([gradients.resolve_broadcast_axes, gradients.expand_gradients], then=_TIDY)]),
     IfChanged([nms.split_combined_nms], then=_TIDY),
+    IfChanged([append_at_every_step], then=[unused_results.drop_unused_results, *_TIDY]),
     IfChanged([bound_growing_lists], then=_TIDY),
     IfChanged([bound_growing_tensors], then=_TIDY),
     UntilSettled([IfChanged([expand_sparse_ops], then=_TIDY)]),

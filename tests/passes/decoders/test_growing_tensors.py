@@ -106,6 +106,33 @@ def test_prompt_of_open_length(bench):
     assert_decodes_alike(result, decoder, [(1, 1, WIDTH), (3, 7, WIDTH), (2, 16, WIDTH)], count=3)
 
 
+def test_end_mark_that_is_not_appended(bench):
+    @tf.function
+    def decoder(x):
+        tokens = tf.ones([1, 1], "int32")
+        for _ in tf.range(STEPS):
+            tf.autograph.experimental.set_loop_options(shape_invariants=[(tokens, tf.TensorShape([1, None]))])
+            token = pick(transformer(tokens, x)[:, -1])
+            if is_end(token[0]):
+                break
+            tokens = tf.concat([tokens, token[:, None]], 1)
+        return padded(tokens, STEPS + 1)
+
+    assert_decodes_alike(built(bench, decoder, x=spec(1, WIDTH)), decoder)
+
+
+def test_append_that_is_skipped_on_the_way_is_refused(bench):
+    def decoder(x):
+        def body(i, tokens):
+            token = pick(transformer(tokens, x * tf.cast(i, "float32"))[:, -1])
+            return i + 1, tf.cond(is_end(token[0]), lambda: tokens, lambda: tf.concat([tokens, token[:, None]], 1))
+
+        return padded(while_loop(lambda i, _: i < 600, body, 0, tf.ones([1, 1], "int32"))[1], 601)
+
+    with pytest.raises(trtprep.ConversionError, match="the data decides the shape"):
+        built(bench, decoder, options={"validate": False}, x=spec(1, WIDTH))
+
+
 def test_keras_layers_on_the_whole_prefix(bench):
     layers = tf_keras.layers
     tf_keras.utils.set_random_seed(0)

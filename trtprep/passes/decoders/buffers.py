@@ -1,4 +1,4 @@
-"""What the passes for growing lists and growing tensors share: the filled part of a buffer, and their refusal."""
+"""What the passes for growing lists and tensors share: a carried count, a buffer's filled part, and the refusal."""
 
 from __future__ import annotations
 
@@ -10,6 +10,18 @@ from trtprep.passes.refusals import Unsupported
 from trtprep.tfbridge.builder import Builder
 
 _EXAMPLE_STEPS = 100  # what the advice suggests
+
+
+def carry(loop: Node, initial: Value) -> Value:
+    """Make a loop carry one more scalar, as its regions' last parameter, and return its last value.
+
+    The caller adds the body's result for it.
+    """
+    loop.set_inputs([*loop.inputs, initial])
+    for region in loop.regions.values():
+        region.add_param(loop.name, initial.dtype, ())
+    loop.outputs.append(Value(loop, len(loop.outputs), initial.dtype, ()))
+    return loop.outputs[-1]
 
 
 def filled_part(buffer: Value, axis: int, count: Value, build: Builder) -> Value:

@@ -10,7 +10,7 @@ from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import ops
 from trtprep.graph.order import reachable, tidy
 from trtprep.passes.branches.facts import SizeFacts
-from trtprep.passes.decoders.buffers import filled_part, refuse
+from trtprep.passes.decoders.buffers import carry, filled_part, refuse
 from trtprep.passes.decoders.growth import growths_of
 from trtprep.passes.decoders.steps import change_of, most_steps, offset_of
 from trtprep.passes.definitions import graph_pass
@@ -204,20 +204,15 @@ class _Lengths:
         lengths = [self.of(region.results[index]) for region in branch.regions.values()]
         for region, length in zip(branch.regions.values(), lengths):
             region.results = [*region.results, length]
-        return _add_scalar_output(branch)
+        branch.outputs.append(Value(branch, len(branch.outputs), "int32", ()))
+        return branch.outputs[-1]
 
     def _carry(self, loop: Node, position: int) -> None:
         body = loop.regions["body"]
-        loop.set_inputs([*loop.inputs, self.of(loop.inputs[position])])
+        self._found[loop.outputs[position]] = carry(loop, self.of(loop.inputs[position]))
         for region in loop.regions.values():
-            self._found[region.params[position]] = region.add_param(loop.name, "int32", ())
-        self._found[loop.outputs[position]] = _add_scalar_output(loop)
+            self._found[region.params[position]] = region.params[-1]
         body.results = [*body.results, self.of(body.results[position])]
-
-
-def _add_scalar_output(node: Node) -> Value:
-    node.outputs.append(Value(node, len(node.outputs), "int32", ()))
-    return node.outputs[-1]
 
 
 def _real_elements(read: Node, length: Value, build: Builder) -> Value:

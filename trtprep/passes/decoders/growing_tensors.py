@@ -8,7 +8,7 @@ import numpy as np
 
 from trtprep.graph.ir import Graph, Mark, Node, Value
 from trtprep.graph.order import operands, tidy
-from trtprep.passes.decoders.buffers import filled_part, refuse
+from trtprep.passes.decoders.buffers import carry, filled_part, refuse
 from trtprep.passes.decoders.growth import StepShapes, growths_of
 from trtprep.passes.decoders.prefixes import Prefixes
 from trtprep.passes.decoders.size_rules import SIZE_RULES
@@ -77,12 +77,9 @@ def _with_condition_in_body(loop: Node, build: Builder) -> Node:
     cond = loop.regions["cond"]
     copy = copy_between(loop.graph, {value: value for value in operands(loop)}, build, loop.outputs)[0].node
     body = copy.regions["body"]
-    copy.set_inputs([*copy.inputs, *instantiate(cond, loop.inputs, build, cond.results)])
+    carry(copy, *instantiate(cond, loop.inputs, build, cond.results))
     body.results = [*body.results, *instantiate(cond, body.results, Builder(body, loop.name), cond.results)]
-    for region in copy.regions.values():
-        region.add_param(loop.name, "bool", ())
     copy.regions["cond"].results = copy.regions["cond"].params[-1:]
-    copy.outputs.append(Value(copy, len(copy.outputs), "bool", ()))
     return copy
 
 
