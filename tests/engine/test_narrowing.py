@@ -34,6 +34,7 @@ def test_narrowing_one_input_narrows_what_is_tied_to_it_in_each_profile():
         ({"tokens": "-1x1..9x4", "mask": "-1x10..11"}, "does not give each of those a range"),
         ({"tokens": "-1x2..4x4", "cache": "2x-1x3..7x4"}, "none of the bundle's profiles holds"),
         ({"cache": "2x-1x1..99x4"}, "was converted for"),
+        ({"cache": "2x0..2x-1x4"}, "the batch, which can't be 0"),
         ({"cache": "2x-1"}, "was converted for"),
     ],
 )

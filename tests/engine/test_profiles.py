@@ -140,9 +140,21 @@ def test_bench_times_each_profile_with_sizes_that_are_tied(gpu, built, command):
     assert "takes batches of 1..1..4" in command("bench", folder, "--batch", "5")[2]
 
 
-def test_build_moves_the_batch_on_every_axis_that_has_it(gpu, built):
-    profiles = pickle.loads((built("--batch", "2..6") / "model.engine").read_bytes()[4:])["profiles"]
+def test_build_moves_the_batch_on_every_axis_that_has_it(gpu, built, command):
+    folder = built("--batch", "2..6")
+    assert command("build", folder, "--input", "mask=[batch,past+1]")[0] == 2
+    profiles = pickle.loads((folder / "model.engine").read_bytes()[4:])["profiles"]
     assert [profile["cache"][2] for profile in profiles] == [[2, 6, 0, 4], [2, 6, 31, 4]]
+
+
+def test_each_sample_is_allowed_its_own_error_at_conversion(gpu, built, command, monkeypatch):
+    folder = built()
+    content = json.loads((folder / "manifest.json").read_text())
+    content |= {"precision": "fp16", "golden_errors": {"profile1/present": 0.2}}
+    (folder / "manifest.json").write_text(json.dumps(content))
+    monkeypatch.setenv("FAULT", "1.3")
+    found = statuses(command, folder)
+    assert (found["present (profile 0)"], found["present (profile 1)"]) == ("failed", "passed")
 
 
 def test_converted_decoder_runs_in_each_profile(gpu, bench):

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtprep.bundle.files import CONSTANTS, GOLDEN
 from trtprep.bundle.folder import check_files
-from trtprep.bundle.manifest import Manifest
+from trtprep.bundle.manifest import Manifest, profile_prefix, with_prefix
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,14 +36,10 @@ def read_golden(folder: Path, manifest: Manifest) -> list[Golden]:
     constants = read_constants(folder, manifest) if arrays else {}
     samples = []
     for number in range(len(manifest.profiles)):
-        prefix = f"profile{number}/" if number else ""
-        if expected := _with_prefix(f"{prefix}out/", arrays):
-            samples.append(Golden(number, constants | _with_prefix(f"{prefix}in/", arrays), expected))
+        prefix = profile_prefix(number)
+        if expected := with_prefix(f"{prefix}out/", arrays):
+            samples.append(Golden(number, constants | with_prefix(f"{prefix}in/", arrays), expected))
     return samples
-
-
-def _with_prefix(prefix: str, arrays: Arrays) -> Arrays:
-    return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
 
 
 def _read(folder: Path, manifest: Manifest, name: str) -> Arrays:

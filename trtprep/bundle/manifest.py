@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -89,6 +90,14 @@ class Manifest:
                 axes[axis] = Sum.of([*before.names, tie["size"]], before.offset + tie["offset"])
         return NamedSizes(axes)
 
+    def for_sample(self, profile: int) -> Manifest:
+        """Return a copy that has what the precision costs on this profile's golden sample, where that was measured."""
+        return dataclasses.replace(
+            self,
+            golden_errors=self.golden_errors | with_prefix(profile_prefix(profile), self.golden_errors),
+            golden_shares=self.golden_shares | with_prefix(profile_prefix(profile), self.golden_shares),
+        )
+
     def to_json(self) -> str:
         content = {"format": FORMAT, "trtprep": __version__, **dataclasses.asdict(self)}
         if self.built:
@@ -97,6 +106,16 @@ class Manifest:
             if len(self.built.profiles) > 1:
                 content["built"]["each_profile"] = [profile.to_stored() for profile in self.built.profiles]
         return json.dumps(content, indent=1) + "\n"
+
+
+def profile_prefix(profile: int) -> str:
+    """Return what the keys about a profile's golden sample start with."""
+    return f"profile{profile}/" if profile else ""
+
+
+def with_prefix(prefix: str, table: Mapping[str, T]) -> dict[str, T]:
+    """Return the entries whose keys start with the prefix, without it."""
+    return {key.removeprefix(prefix): value for key, value in table.items() if key.startswith(prefix)}
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -10,6 +10,8 @@ from trtprep.cli.arguments import Commands, add_command, add_flags, given_option
 from trtprep.cli.console import working
 from trtprep.commands.build import rebuild
 from trtprep.engine.narrowing import narrowed_profiles
+from trtprep.errors import InputError, listing
+from trtprep.options.asked_sizes import names_in
 from trtprep.options.option import Group
 from trtprep.options.table import flags_in, parse_options
 from trtprep.report.terminal import print_report
@@ -30,6 +32,11 @@ def run(arguments: argparse.Namespace) -> None:
     manifest = read_manifest(folder)
     options = parse_options(**given_options(arguments))
     settings = options.settings.with_defaults(manifest.settings)
+    if named := names_in(options.typed_inputs):
+        raise InputError(
+            f"--input: {listing(named)} is a name, and the bundle's sizes are tied already.",
+            "Give a range, or -1 to leave that axis as it is.",
+        )
     profiles = narrowed_profiles(manifest, options.inputs, options.batch)
     with working(arguments.verbose) as progress:
         report = rebuild(folder, settings, profiles, options.timing_cache, options.triton, arguments.force, progress)

@@ -41,7 +41,8 @@ def verify_engine(folder: Path, rtol: float | None = None, atol: float | None = 
             if not its_samples:
                 checks.append(Check(f"profile {number}", "output", "unverified", "it holds no golden sample"))
             for sample in its_samples:
-                found = _compared(_run(session, sample.feeds, number), sample.expected, manifest, rtol, atol)
+                outputs = _run(session, sample.feeds, number)
+                found = _compared(outputs, sample.expected, manifest.for_sample(sample.profile), rtol, atol)
                 checks += _titled(found, sample.profile, number) if has_several else found
     return checks
 
@@ -58,7 +59,7 @@ def verify_outputs(folder: Path, path: Path, rtol: float | None = None, atol: fl
         exported = found.arrays.keys() | found.open_shapes.keys()
         if lacking := [name for name in sample.expected if name not in exported]:
             raise InputError(f"'{path}' has no output {listing(lacking)}.", "Give the outputs.json of this bundle.")
-        its_checks = _compared_exported(found, sample.expected, manifest, rtol, atol)
+        its_checks = _compared_exported(found, sample.expected, manifest.for_sample(sample.profile), rtol, atol)
         checks += _titled(its_checks, sample.profile, sample.profile) if len(samples) > 1 else its_checks
     for sample in samples[len(runs) :]:
         checks.append(Check(f"profile {sample.profile}", "output", "unverified", "the file has no outputs for it"))
@@ -148,12 +149,21 @@ def _golden(folder: Path, manifest: Manifest) -> list[Golden]:
 
 
 def _samples_for(profile: Profile, samples: list[Golden], manifest: Manifest) -> list[Golden]:
-    """Return the samples that the profile holds. If its batch was moved past them all, their rows are made to fit."""
+    """Return the samples that the profile holds. If its batch was moved past them all, their rows are made to fit.
+
+    In a lower precision the first is made to fit in any case: it may be the only one that is like the calibration data.
+    """
     held = [sample for sample in samples if holds(profile, sample.shapes)]
-    if held or not manifest.is_batched:
+    if not manifest.is_batched:
         return held
-    fitted = [_with_rows_that_fit(sample, profile) for sample in samples]
-    return [sample for sample in fitted if holds(profile, sample.shapes)]
+    if not held:
+        to_fit = samples
+    elif manifest.precision != "fp32" and held[0] is not samples[0]:
+        to_fit = samples[:1]
+    else:
+        return held
+    fitted = [_with_rows_that_fit(sample, profile) for sample in to_fit]
+    return held + [sample for sample in fitted if holds(profile, sample.shapes)]
 
 
 def _with_rows_that_fit(sample: Golden, profile: Profile) -> Golden:

@@ -127,6 +127,8 @@ def _asked_sizes(
                 "Convert the model again with that shape.",
             )
         asked |= given
+    if empty := [axis for axis in asked if asked[axis].min == 0 < covering.ranges[axis.input][axis.position].min]:
+        raise InputError(f"--input: {empty[0]} is the batch, which can't be 0.", "Start its range at 1.")
     _refuse_broken_ties(axes, asked)
     sizes = _named_ranges(axes, asked)
     for axis in asked:

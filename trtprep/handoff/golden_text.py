@@ -53,7 +53,7 @@ class _Rule:
 def write_golden_text(manifest: Manifest, samples: Sequence[Golden], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for sample in samples:
-            for tensor, want, rule in _outputs_with_rules(manifest, sample.expected):
+            for tensor, want, rule in _outputs_with_rules(manifest.for_sample(sample.profile), sample.expected):
                 file.write(_header(tensor, want, rule, sample.profile if len(samples) > 1 else None))
                 file.writelines(_value_lines(want, rule, _is_float(tensor)))
 
