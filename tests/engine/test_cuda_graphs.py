@@ -100,15 +100,23 @@ def test_new_shapes_get_a_new_graph_and_passing_ones_get_none(bundle, gpu):
     assert (gpu.counts["captures"], gpu.counts["replays"]) == (3, 4)
 
 
-def test_a_refused_call_leaves_no_stale_graph(bundle, gpu):
-    with trtprep.Engine(bundle("minus"), cuda_graph=True) as engine:
+@pytest.mark.parametrize(("knows_ties", "captures"), [(True, 1), (False, 2)])
+def test_a_refused_call_leaves_no_stale_graph(bundle, gpu, knows_ties, captures):
+    """A broken tie is refused before the context is touched. Without ties, only TensorRT finds it, afterwards."""
+    folder = bundle("minus")
+    if not knows_ties:
+        content = json.loads((folder / "manifest.json").read_text())
+        for tensor in content["inputs"]:
+            del tensor["ties"]
+        (folder / "manifest.json").write_text(json.dumps(content))
+    with trtprep.Engine(folder, cuda_graph=True) as engine:
         for _ in range(2):
             for step in range(3):
                 assert_close(engine(x=ROWS * step, y=ROWS)["y0"], ROWS * (step - 1))
             for _ in range(2):
                 with pytest.raises(trtprep.InputError, match="don't fit each other"):
                     engine(x=weights(3, 3), y=ROWS)
-    assert gpu.counts["captures"] == 2
+    assert gpu.counts["captures"] == captures
 
 
 @on_both

@@ -55,5 +55,14 @@ def test_batch_is_not_guessed_among_first_axes_with_different_names():
     manifest = decoder.manifest(profiles=[PROMPT, STEP])
     for tensor, name in zip(manifest.inputs, ("rows", "rows", "others")):
         tensor.ties[0]["size"] = name
-    with pytest.raises(InputError, match=r"first axes of 'tokens'.*'mask' differ"):
+    with pytest.raises(InputError, match=r"first axes of 'tokens'.*'mask' are not one size"):
+        narrowed(manifest, batch="2")
+
+
+def test_batch_is_not_given_to_a_size_that_is_half_of_each_first_axis():
+    manifest = decoder.manifest()
+    for tensor in manifest.inputs:
+        tensor.ties[0]["size"] = "half"
+        tensor.ties.append(tensor.ties[0])
+    with pytest.raises(InputError, match="no size is named 'batch'"):
         narrowed(manifest, batch="2")

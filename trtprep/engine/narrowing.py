@@ -92,7 +92,7 @@ def _batch_sizes(manifest: Manifest) -> set[str]:
         shared = {BATCH}
     else:
         shared = {name for axis in first if axis in tied for name in tied[axis].names}
-    if len(shared) > 1:
+    if len(shared) > 1 or any(Sum((name,)) not in tied.values() for name in shared):  # as where it is only in 2*half
         return set()
     return shared | {axes[axis].names[0] for axis in first if axis not in tied}
 
@@ -100,7 +100,7 @@ def _batch_sizes(manifest: Manifest) -> set[str]:
 def _no_batch_error(inputs: Sequence[Tensor]) -> InputError:
     if leading := [tensor.name for tensor in inputs if tensor.shape and tensor.shape[0] == -1]:
         return InputError(
-            f"--batch: the first axes of {listing(leading)} differ, and no size is named '{BATCH}'.",
+            f"--batch: the first axes of {listing(leading)} are not one size, and no size is named '{BATCH}'.",
             "Give the shapes with --input NAME=SHAPE.",
         )
     return InputError("--batch: the bundle's batch size is fixed.", "Convert the model again with --batch.")
@@ -120,7 +120,8 @@ def _asked_sizes(
         validated = covering.ranges[name]
         given = {Axis(name, position): size for position, size in enumerate(shape[: len(validated)]) if size}
         checked = [axis for axis in given if batch_sizes.isdisjoint(axes[axis].names)]
-        if len(shape) != len(validated) or not all(_is_inside(given[a], validated[a.position]) for a in checked):
+        is_held = all(_is_inside(given[axis], validated[axis.position]) for axis in checked)
+        if len(shape) != len(validated) or not is_held:
             raise InputError(
                 f"--input: '{name}' was converted for {format_shape(validated)}, "
                 f"which does not hold {format_shape(shape)}.",
