@@ -16,13 +16,15 @@ import onnx
 import onnxruntime
 from benchmark import CONVERT, RunFailed, run_once
 from zoo_models.environments import python_of
+from zoo_models.sequence_table import SEQUENCE_ENTRIES
 from zoo_models.table import ENTRIES, Entry
 
 from trtprep.validate.compare import Tolerance, compare
 from trtprep.validate.detections import in_reference_order
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "tested-models.md"
+DOCS = HERE.parent / "docs"
+PAGES = {DOCS / "tested-models.md": ENTRIES, DOCS / "tested-sequence-models.md": SEQUENCE_ENTRIES}
 _TABLES_START = "<!-- scripts/zoo.py writes what follows. -->"
 _TOLERANCE = Tolerance(rtol=1e-3, atol=1e-3)
 _TIE = 1e-4
@@ -131,24 +133,24 @@ def stored_result(entry: Entry, root: Path, precision: str) -> Result:
     return Result(*json.loads((root / entry.name / f"{precision}.json").read_text()))
 
 
-def write_page(root: Path) -> None:
+def write_page(page: Path, entries: list[Entry], root: Path) -> None:
     lines = []
-    for environment in dict.fromkeys(entry.environment for entry in ENTRIES):
+    for environment in dict.fromkeys(entry.environment for entry in entries):
         lines += ["", f"## {environment.title}", "", "| Model | Command | Result |", "|-|-|-|"]
-        for entry in (each for each in ENTRIES if each.environment is environment):
+        for entry in (each for each in entries if each.environment is environment):
             result = stored_result(entry, root, "fp32")
             command = f"trtprep convert model -o out {entry.flags}".strip()
             lines.append(f"| {entry.about} | `{command}` | {result.verdict.capitalize()}: {result.detail} |")
-    titles = "| Model | Precision | Export | Seconds | Peak MB | NMS loops |"
+    titles = "| Model | Precision | Export | Seconds | Peak MB | Loops and NMS nodes |"
     lines += ["", "## Time and memory at real size", "", titles, "|-|-|-|-|-|-|"]
-    for entry in (each for each in ENTRIES if each.is_real_size):
+    for entry in (each for each in entries if each.is_real_size):
         for precision in ("fp32", "fp16"):
             _, detail, seconds, megabytes, loops = stored_result(entry, root, precision)
             lines.append(
                 f"| {entry.about} | {precision.upper()} | {detail} | {seconds:.0f} | {megabytes:,.0f} | {loops} |"
             )
-    introduction = PAGE.read_text().partition(_TABLES_START)[0]
-    PAGE.write_text("\n".join([introduction + _TABLES_START, *lines, ""]))
+    introduction = page.read_text().partition(_TABLES_START)[0]
+    page.write_text("\n".join([introduction + _TABLES_START, *lines, ""]))
 
 
 def main() -> int:
@@ -157,15 +159,17 @@ def main() -> int:
     add("pattern", nargs="?", default="", help="run only the models whose names match this regex")
     add("--folder", type=Path, required=True, help="keep the environments, models and results here (about 12 GB)")
     add("--export-only", action="store_true", help="convert nothing")
-    add("--page", action="store_true", help="only write docs/tested-models.md from the stored results")
+    add("--page", action="store_true", help="only write the docs' pages for which all results are stored")
     given = parser.parse_args()
     root = given.folder.resolve()
     root.mkdir(exist_ok=True)
     if given.page:
-        write_page(root)
+        for page, entries in PAGES.items():
+            if all((root / entry.name / "fp32.json").exists() for entry in entries):
+                write_page(page, entries, root)
         return 0
     has_failed = False
-    for entry in (each for each in ENTRIES if re.search(given.pattern, each.name)):
+    for entry in (each for each in [*ENTRIES, *SEQUENCE_ENTRIES] if re.search(given.pattern, each.name)):
         folder = export(entry, root)
         has_failed |= folder is None
         if folder is None or given.export_only:

@@ -92,6 +92,15 @@ def test_sample_shows_before_and_after(tmp_path, sample, gone):
     assert list(tmp_path.rglob("model.engine"))
 
 
+def test_sample_generates_the_same_text_as_tensorflow(tmp_path):
+    command = [sys.executable, ROOT / "samples" / "text_generation.py", tmp_path]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    wanted, got = re.findall(r"'(once upon.*)'", printed)
+    assert got == wanted
+    assert len(set(got)) > 10  # a text of one repeated letter would show little
+    assert re.search(r"build .* 2 profiles", printed)
+
+
 def test_sample_detector_gets_an_engine_of_fixed_shapes(tmp_path):
     command = [sys.executable, ROOT / "samples" / "small_detector.py", tmp_path]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

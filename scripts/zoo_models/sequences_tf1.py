@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 from shared import arguments, save_answers
-from tensorflow.python.ops import gen_audio_ops
 
 settings, folder = arguments()
 random = np.random.RandomState(0)
@@ -44,8 +43,8 @@ def text_reader() -> tuple[dict[str, np.ndarray], tf.Tensor]:
 def keyword_spotter() -> tuple[dict[str, np.ndarray], tf.Tensor]:
     """The front end of the speech_commands example, on one second at 16 kHz."""
     samples = tf.placeholder("float32", [16000, 1], "samples")
-    spectrogram = gen_audio_ops.audio_spectrogram(samples, 480, 160, magnitude_squared=True)
-    features = gen_audio_ops.mfcc(spectrogram, 16000, dct_coefficient_count=40)
+    spectrogram = tf.raw_ops.AudioSpectrogram(input=samples, window_size=480, stride=160, magnitude_squared=True)
+    features = tf.raw_ops.Mfcc(spectrogram=spectrogram, sample_rate=16000, dct_coefficient_count=40)
     hidden = tf.layers.conv2d(features[..., None], WIDTH, (20, 8), activation=tf.nn.relu)
     scores = tf.layers.dense(tf.reduce_mean(hidden, [1, 2]) / 20, WORDS)
     return {"samples": random.uniform(-1, 1, (16000, 1)).astype("float32")}, tf.nn.softmax(scores)

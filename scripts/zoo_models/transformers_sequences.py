@@ -67,7 +67,7 @@ def save(function: Any, feeds: dict[str, np.ndarray], shapes: dict[str, Any]) ->
 
 if "generate" not in settings:
     heads, width = config.n_head, config.n_embd // config.n_head
-    feeds = {"input_ids": tokens(2, 3), "attention_mask": np.ones((2, 8), "int32")}
+    feeds = {"input_ids": tokens(2, 1), "attention_mask": np.ones((2, 6), "int32")}
     shapes: dict[str, Any] = dict.fromkeys(feeds, (None, None))
     for layer in range(config.n_layer):
         feeds[f"past_{layer}"] = random.standard_normal((2, 2, heads, 5, width), "float32")

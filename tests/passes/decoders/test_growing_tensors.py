@@ -51,7 +51,16 @@ def fixed_window(tokens, x, before):
     return dense(tf.reshape(embed(window), [-1, STEPS * WIDTH]), 5) + x
 
 
+def with_repetition_penalty(tokens, x):
+    """As transformers does it: one scatter for all the tokens of all rows."""
+    rows = tf.tile(tf.range(tf.shape(tokens)[0])[:, None], [1, tf.shape(tokens)[1]])
+    places = tf.stack([tf.reshape(rows, [-1]), tf.reshape(tokens, [-1])], 1)
+    return tf.tensor_scatter_nd_update(x, places, tf.reshape(tf.gather(x, tokens, batch_dims=1) / -2, [-1]))
+
+
 READERS = {
+    "repetition penalty": with_repetition_penalty,
+    "sum of a flat copy": lambda tokens, x: tf.reduce_sum(tf.reshape(embed(tokens), [-1, WIDTH]), 0) + x,
     "last token": lambda tokens, x: embed(tokens[:, -1]) + x,
     "last by its index": lambda tokens, x: embed(tf.gather(tokens, tf.shape(tokens)[1] - 1, axis=1)) + x,
     "mean": lambda tokens, x: tf.reduce_mean(embed(tokens) + 1, 1) + x,

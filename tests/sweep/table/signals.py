@@ -103,6 +103,6 @@ ROWS = [
             tf.abs(op(lambda a: tf.signal.stft(a, 16, 8), v, fn_output_signature="complex64")) @ weights(9, 2)
         ),
     ),
-    *row("AudioSpectrogram", x(400, 1), window_size=100, stride=50, refused=True),
-    *row("Mfcc", between(0, 1, 1, 3, 65), 16_000, refused=True),
+    *row("AudioSpectrogram", Each(x(400, 1), x(Open(400, 230), 2)), window_size=100, stride=50, magnitude_squared=BOTH),
+    *row("Mfcc", between(0, 1, 1, 3, 65), Each(16_000, 8_000)),
 ]

@@ -10,7 +10,7 @@ from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import ops
 from trtprep.graph.order import reachable, tidy
 from trtprep.passes.branches.facts import SizeFacts
-from trtprep.passes.decoders.buffers import carry, filled_part, refuse
+from trtprep.passes.decoders.buffers import carry, filled_part, refuse, report_buffers
 from trtprep.passes.decoders.growth import growths_of
 from trtprep.passes.decoders.steps import change_of, most_steps, offset_of
 from trtprep.passes.definitions import graph_pass
@@ -45,8 +45,6 @@ def bound_growing_lists(editor: Editor) -> bool:
             _bound_lists(loop, editor)
         except Declined as reason:
             refuse(loop, reason, editor)
-        else:
-            editor.stage.record("bound_growing_lists", "lists that grow given a fixed length and a count", [loop.name])
         changed = True  # a list that is declined may have got its count
         tidy(graph)
         infer_graph(graph)
@@ -113,6 +111,7 @@ def _bound_lists(loop: Node, editor: Editor) -> None:
     rooms = {position: _room(loop, position, each, steps, lengths, build) for position, each in lists.items()}
     for position, each in lists.items():
         _give_room(each, rooms[position], lengths, build)
+    report_buffers(loop, steps, "bound_growing_lists", editor)
 
 
 def _replace_length_queries(items: _List, lengths: _Lengths) -> None:

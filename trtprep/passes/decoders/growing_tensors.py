@@ -8,7 +8,7 @@ import numpy as np
 
 from trtprep.graph.ir import Graph, Mark, Node, Value
 from trtprep.graph.order import operands, tidy
-from trtprep.passes.decoders.buffers import carry, filled_part, refuse
+from trtprep.passes.decoders.buffers import carry, filled_part, refuse, report_buffers
 from trtprep.passes.decoders.growth import StepShapes, growths_of
 from trtprep.passes.decoders.prefixes import Prefixes
 from trtprep.passes.decoders.size_rules import SIZE_RULES
@@ -52,9 +52,12 @@ def mask_counter_sizes(editor: Editor) -> bool:
         if decides_a_size(counters) and not editor.refusals.not_bounded.get(loop):
             try:
                 _replace(loop, {}, editor)
-            except Declined:
-                continue  # it stays as it is, which some TensorRTs build
-            changed = True
+            except Declined as reason:
+                editor.stage.notice(
+                    f"Sizes in the loop '{loop.name}' change from step to step, which TensorRT may not build: {reason}."
+                )
+            else:
+                changed = True
     return changed
 
 
@@ -69,7 +72,7 @@ def _replace(loop: Node, growths: Mapping[int, Growth], editor: Editor) -> None:
     finally:
         tidy(model.graph)
         infer_graph(model.graph)
-    editor.stage.record("bound_growing_tensors", "tensors that grow given a fixed size and a count", [loop.name])
+    report_buffers(loop, steps, "bound_growing_tensors", editor)
 
 
 def _with_condition_in_body(loop: Node, build: Builder) -> Node:
@@ -109,8 +112,8 @@ def _with_buffers(
         moved = build.cast(build.op("Mul", last_step, increment), first.dtype)
         prefixes.at_last_step[old_body.params[position]] = build.op("AddV2", first, moved)
     results = _copy_region(old_body, prefixes)
-    if any(not prefixes.is_prefix(old_body.results[position], growth.axis) for position, growth in growths.items()):
-        raise Declined("the axis that grows was merged with another")
+    for position, growth in growths.items():
+        prefixes.require_prefixes(old_body.results[position], [growth.axis])
     body.results = [*results, inside.op("AddV2", step, 1)]
     infer_node(new)
 

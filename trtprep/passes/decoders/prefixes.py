@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,13 +23,23 @@ from trtprep.tfbridge.size_grid import READS_SHAPE
 
 # Sizes that these compute from a counter don't go up and down, so a few steps show where they are largest.
 _COMPUTES_SIZES = ADD | MOVES_DATA.keys() | ops("Sub Mul Neg Cast Minimum Maximum Prod FloorDiv Less Greater")
+_MERGED = "it works along an axis into which a growing one was merged"
 
 
-class Factor(NamedTuple):
-    """A growing length that a reshape has merged into an axis. Each field has a number for each probe."""
+@dataclass(frozen=True)
+class Factor:
+    """A growing length that a reshape has merged into an axis. `outer` and `length` have a number for each probe."""
 
     outer: tuple[int, ...]  # the product of the sizes that were merged in before it
     length: tuple[int, ...]
+    origin: tuple[Value, int] = field(compare=False)  # a tensor and its axis that have this length alone
+
+
+def constant_entry(vector: Value, position: int) -> int | None:
+    """Return one element of a small tensor of integers, if it is known before run time."""
+    entries = entries_of(vector)
+    entry = entries[position] if entries else None
+    return entry if isinstance(entry, int) else None
 
 
 class Prefixes(Builder):
@@ -101,8 +111,7 @@ class Prefixes(Builder):
         at_probes = self.probes.shortfalls(value).get(axis)
         if at_probes is None:
             return self.constant(0, "int32")
-        if not self.is_prefix(value, axis):
-            raise Declined("it works along an axis into which a growing one was merged")
+        self.require_prefixes(value, [axis])
         steps_left = np.array(self.probes.steps_left)
         rate = max(at_probes) // steps_left.max()
         if np.array_equal(at_probes, rate * steps_left):
@@ -128,26 +137,41 @@ class Prefixes(Builder):
 
     def element(self, vector: Value, position: int) -> Value:
         """Add one element of a tensor of integers, as an int32 scalar."""
-        entries = entries_of(vector)
-        if entries and isinstance(entries[position], int):
-            return self.constant(np.clip(entries[position], -(2**31), 2**31 - 1), "int32")
+        if (entry := constant_entry(vector, position)) is not None:
+            return self.constant(np.clip(entry, -(2**31), 2**31 - 1), "int32")
         return self.cast(self.op("GatherV2", self.op("Reshape", vector, [-1]), position, 0), "int32")
 
     def places(self, count: Value, axis: int, rank: int) -> Value:
         """Add 0, 1, 2 and so on, shaped to broadcast along one axis of a tensor of this rank."""
         return self.op("Reshape", self.op("Range", 0, count, 1), [-1] + [1] * (rank - axis - 1))
 
+    def is_real(self, value: Value, axis: int) -> Value:
+        """Add a mask that broadcasts against the stand-in, and is false on the padding of one axis."""
+        places = self.places(self.room(self.of(value), axis), axis, self.rank(value))
+        if self.is_prefix(value, axis):
+            return self.op("Less", places, self.length(value, axis))
+        factor, *others = self.merged[value, axis]
+        sizes = self.probes.shapes(value)[:, axis]
+        if others or not np.array_equal(sizes, np.multiply(factor.outer, factor.length)):
+            raise Declined(_MERGED)
+        origin, origin_axis = factor.origin
+        places_in_run = self.op("FloorMod", places, self.room(self.of(origin), origin_axis))
+        return self.op("Less", places_in_run, self.length(origin, origin_axis))
+
     def filled(self, value: Value, axes: Iterable[int], filler: Operand) -> Value:
         """Return the stand-in with `filler` in the padding of those of these axes that grow."""
-        stand_in, masks = self.of(value), []
-        for axis in sorted(set(axes).intersection(self.growing(value))):
-            places = self.places(self.room(stand_in, axis), axis, self.rank(value))
-            masks.append(self.op("Less", places, self.length(value, axis)))
+        stand_in = self.of(value)
+        masks = [self.is_real(value, axis) for axis in sorted(set(axes).intersection(self.growing(value)))]
         if not masks:
             return stand_in
         is_real = functools.reduce(lambda a, b: self.op("LogicalAnd", a, b), masks)
         scalar = filler if isinstance(filler, Value) else self.constant(filler, value.dtype)
         return self.op("SelectV2", is_real, stand_in, scalar)
+
+    def require_prefixes(self, value: Value, axes: Iterable[int]) -> None:
+        """Decline an op that counts places along an axis in which padding lies between the real entries."""
+        if not all(self.is_prefix(value, axis) for axis in axes):
+            raise Declined(_MERGED)
 
     def clipped(self, numbers: Value, least: Operand, most: Operand) -> Value:
         return self.op("Maximum", self.op("Minimum", numbers, most), least)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
-from trtprep.passes.decoders.prefixes import Factor, Prefixes
+from trtprep.passes.decoders.prefixes import Factor, Prefixes, constant_entry
 from trtprep.passes.lengths.length_rules import _is_masked as is_masked
 from trtprep.passes.lengths.length_rules import _sliced_axes as sliced_axes
 from trtprep.passes.loops.analysis import Declined
-from trtprep.tfbridge.contents import entries_of
 
 # A rule adds the stand-ins for a node's outputs, or raises Declined.
 Rule = Callable[[Node, Prefixes], Sequence[Value]]
@@ -24,12 +23,6 @@ def axes_in(node: Node, position: int, rank: int) -> list[int]:
     if axes is None:
         raise Declined("its axes are not constant")
     return [axis % rank for axis in axes.ravel().tolist()]
-
-
-def _constant_entry(vector: Value, position: int) -> int | None:
-    entries = entries_of(vector)
-    entry = entries[position] if entries else None
-    return entry if isinstance(entry, int) else None
 
 
 def _measure(node: Node, build: Prefixes) -> list[Value]:
@@ -70,7 +63,7 @@ def _strided_slice(node: Node, build: Prefixes) -> list[Value]:
     if strides.known is None:
         raise Declined("its strides are not constant")
     result, masks = build.of(data), {name: node.attrs[name] for name in ("begin_mask", "end_mask")}
-    begins, ends = ([_constant_entry(each, at) for at in range(strides.known.size)] for each in (begin, end))
+    begins, ends = ([constant_entry(each, at) for at in range(strides.known.size)] for each in (begin, end))
     for axis, (position, result_axis) in enumerate(sliced_axes(node, build.rank(data), strides.known.size)):
         if position is None:
             continue
@@ -116,14 +109,13 @@ def _slice(node: Node, build: Prefixes) -> list[Value]:
     result = build.of(data)
     for axis in range(build.rank(data)):
         start = build.element(build.of(begin), axis)
-        if _constant_entry(sizes, axis) == -1:
+        if constant_entry(sizes, axis) == -1:
             if start.known == 0:
                 continue
             room = build.op("Sub", build.room(result, axis), build.element(build.largest(begin), axis))
         else:
             room = build.element(build.largest(sizes), axis)
-        if not build.is_prefix(data, axis):
-            raise Declined("it cuts an axis into which a growing one was merged")
+        build.require_prefixes(data, [axis])
         result = _window(result, axis, start, room, build)
     return [result]
 
@@ -159,12 +151,11 @@ def _pad(node: Node, build: Prefixes) -> list[Value]:
     data, pads = node.inputs[:2]
     rank = build.rank(data)
     filler = build.of(node.inputs[2]) if node.op == "PadV2" else build.constant(0, data.dtype)
-    padded_axes = [
-        axis for axis in range(rank) if any(_constant_entry(pads, 2 * axis + side) != 0 for side in range(2))
-    ]
+    padded_axes = [axis for axis in range(rank) if any(constant_entry(pads, 2 * axis + side) != 0 for side in range(2))]
+    build.require_prefixes(data, padded_axes)
     result = build.op("PadV2", build.filled(data, padded_axes, filler), build.largest(pads), filler)
     for axis in padded_axes:
-        if _constant_entry(pads, 2 * axis) is None:
+        if constant_entry(pads, 2 * axis) is None:
             shift = build.op(
                 "Sub", build.element(build.of(pads), 2 * axis), build.element(build.largest(pads), 2 * axis)
             )
@@ -180,7 +171,7 @@ def _tile(node: Node, build: Prefixes) -> list[Value]:
     data, times = node.inputs
     stand_in = build.of(data)
     for axis in build.growing(node.output):
-        is_kept = axis in build.growing(data) and _constant_entry(times, axis) == 1
+        is_kept = axis in build.growing(data) and constant_entry(times, axis) == 1
         if not is_kept and not (stand_in.shape and stand_in.shape[axis] == 1):
             raise Declined("it repeats an axis that grows")
     return build.like(node, [stand_in, build.largest(times)])
@@ -198,25 +189,27 @@ def _reshape(node: Node, build: Prefixes) -> list[Value]:
 def _follow_factors(data: Value, result: Value, build: Prefixes) -> None:
     """Find the axis of the result that each growing length goes into, and what is merged in before it."""
     before, after = build.probes.shapes(data), build.probes.shapes(result)
-    has_elements = before.all(axis=1)  # an empty tensor, such as the first cache, shows nothing
+    usable = before.all(axis=1)  # an empty tensor, such as the first cache, shows nothing
     found: dict[int, list[Factor]] = {axis: [] for axis in build.growing(result)}
     for axis in build.growing(data):
-        alone = Factor((1,) * len(before), tuple(before[:, axis].tolist()))
-        for factor in build.merged.get((data, axis), [alone]):
-            start = before[:, :axis].prod(axis=1) * factor.outer
-            fits = functools.partial(
-                _holds, after[has_elements], start[has_elements], np.array(factor.length)[has_elements]
-            )
-            new_axis = next(filter(fits, found), None)
+        for factor in build.merged.get((data, axis), [_alone(data, axis, build)]):
+            start, length = before[:, :axis].prod(axis=1) * factor.outer, np.array(factor.length)
+            new_axis = next((at for at in found if _holds(after[usable], start[usable], length[usable], at)), None)
             if new_axis is None:
                 raise Declined("it splits an axis that grows")
-            outer = np.where(has_elements, start // np.maximum(after[:, :new_axis].prod(axis=1), 1), 1)
-            found[new_axis].append(Factor(tuple(outer.tolist()), factor.length))
-    if not all(found.values()):
-        raise Declined("it splits an axis that grows")
+            outer = np.where(usable, start // np.maximum(after[:, :new_axis].prod(axis=1), 1), 1)
+            found[new_axis].append(dataclasses.replace(factor, outer=tuple(outer.tolist())))
     for axis, factors in found.items():
-        if factors != [Factor((1,) * len(after), tuple(after[:, axis].tolist()))]:
+        if not factors:
+            raise Declined("it splits an axis that grows")
+        if factors != [_alone(result, axis, build)]:
             build.merged[result, axis] = factors
+
+
+def _alone(value: Value, axis: int, build: Prefixes) -> Factor:
+    """Return the factor of an axis that nothing was merged into."""
+    sizes = build.probes.shapes(value)[:, axis].tolist()
+    return Factor((1,) * len(sizes), tuple(sizes), (value, axis))
 
 
 def _holds(shapes: np.ndarray, start: np.ndarray, length: np.ndarray, axis: int) -> bool:

@@ -12,9 +12,7 @@ from trtprep.passes.lengths.row_rules import _highest_of as highest_of
 from trtprep.passes.lengths.row_rules import lowest_of
 from trtprep.passes.loops.analysis import Declined
 
-_ENTRY_BY_ENTRY = ELEMENTWISE | ops(
-    "Select AddN BiasAdd ClipByValue Transpose ExpandDims Squeeze Pack MatrixBandPart Rank"
-)
+_ENTRY_BY_ENTRY = ELEMENTWISE | ops("Select AddN BiasAdd ClipByValue Transpose ExpandDims Squeeze Pack Rank")
 _DIVIDING = ops("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod")
 _NEUTRAL = {"Sum": 0, "Any": 0, "Cumsum": 0, "Prod": 1, "All": 1, "Cumprod": 1}
 _ALONG_A_GROWING_AXIS = "it works along an axis that grows"
@@ -23,6 +21,13 @@ _ALONG_A_GROWING_AXIS = "it works along an axis that grows"
 def _unchanged(node: Node, build: Prefixes) -> list[Value]:
     """The op runs on the padding too."""
     return build.like(node, [build.of(each) for each in node.inputs])
+
+
+def _band(node: Node, build: Prefixes) -> list[Value]:
+    """The diagonals start at the first entry, so padding at the ends does not move them."""
+    rank = build.rank(node.inputs[0])
+    build.require_prefixes(node.inputs[0], [rank - 2, rank - 1])
+    return _unchanged(node, build)
 
 
 def _divide(node: Node, build: Prefixes) -> list[Value]:
@@ -34,11 +39,14 @@ def _divide(node: Node, build: Prefixes) -> list[Value]:
 
 def _accumulate(node: Node, build: Prefixes) -> list[Value]:
     data, axes_input = node.inputs
+    axes = axes_in(node, 1, build.rank(data))
+    if node.op.startswith("Arg"):
+        build.require_prefixes(data, axes)
     if node.op in _NEUTRAL:
         neutral: float = _NEUTRAL[node.op]
     else:
         neutral = lowest_of(data.dtype) if "Max" in node.op else highest_of(data.dtype)
-    return build.like(node, [build.filled(data, axes_in(node, 1, build.rank(data)), neutral), axes_input])
+    return build.like(node, [build.filled(data, axes, neutral), axes_input])
 
 
 def _mean(node: Node, build: Prefixes) -> list[Value]:
@@ -56,6 +64,7 @@ def _rank_last_axis(node: Node, build: Prefixes) -> list[Value]:
     data, *others = node.inputs
     if any(value.known is None for value in others):
         raise Declined("its k is not constant")
+    build.require_prefixes(data, [build.rank(data) - 1])
     return build.like(node, [build.filled(data, [build.rank(data) - 1], lowest_of(data.dtype)), *others])
 
 
@@ -65,6 +74,8 @@ def _matrix_product(node: Node, build: Prefixes) -> list[Value]:
     turns_a, turns_b = (node.attrs.get(f"transpose_{ab}") or node.attrs.get(f"adj_{xy}") for ab, xy in ("ax", "by"))
     summed_in_a = build.rank(a) - (2 if turns_a else 1)
     summed_in_b = build.rank(b) - (1 if turns_b else 2)
+    build.require_prefixes(a, [summed_in_a])
+    build.require_prefixes(b, [summed_in_b])
     return build.like(node, [build.filled(a, [summed_in_a], 0), build.filled(b, [summed_in_b], 0)])
 
 
@@ -81,16 +92,24 @@ def _einsum(node: Node, build: Prefixes) -> list[Value]:
 def _gather(node: Node, build: Prefixes) -> list[Value]:
     """Indices that are padding may be anything, so they become 0."""
     table, indices, *others = node.inputs
-    if not all(build.is_prefix(table, axis) for axis in build.growing(table)):
-        raise Declined("it picks from an axis into which a growing one was merged")
+    build.require_prefixes(table, build.growing(table))
     return build.like(node, [build.of(table), build.filled(indices, build.growing(indices), 0), *others])
 
 
 def _scatter(node: Node, build: Prefixes) -> list[Value]:
-    table, indices, _ = node.inputs
-    if build.growing(indices) or not all(build.is_prefix(table, axis) for axis in build.growing(table)):
-        raise Declined("the number of places that it writes grows")
-    return _unchanged(node, build)
+    """Updates that are padding go to a spare row, which is then dropped."""
+    table, indices, updates = node.inputs
+    build.require_prefixes(table, build.growing(table))
+    if not build.growing(indices):
+        return _unchanged(node, build)
+    stand_in = build.of(table)
+    depth = build.probes.shapes(indices)[0, -1]
+    in_spare_row = build.cast(build.op("Pack", build.room(stand_in, 0), *[0] * (depth - 1)), indices.dtype)
+    longer = build.op("Pad", stand_in, [[0, 1]] + [[0, 0]] * (build.rank(table) - 1))
+    (written,) = build.like(
+        node, [longer, build.filled(indices, build.growing(indices), in_spare_row), build.of(updates)]
+    )
+    return [build.op("StridedSlice", written, [0], [-1], [1])]
 
 
 def _along_fixed_axes(node: Node, build: Prefixes) -> list[Value]:
@@ -117,6 +136,7 @@ def _convolution(node: Node, build: Prefixes) -> list[Value]:
     along = [axis for axis in build.growing(data) if axis > 0]
     if build.growing(kernel) or any(node.attrs["strides"][axis] != 1 for axis in along):
         raise Declined("it takes strides along an axis that grows")
+    build.require_prefixes(data, along)
     return build.like(node, [build.filled(data, along, 0), build.of(kernel)])
 
 
@@ -131,6 +151,7 @@ VALUE_RULES: dict[str, Rule] = {
     **dict.fromkeys(("Unpack", "Split", "SplitV", "ReverseV2"), _along_fixed_axes),
     **dict.fromkeys(BATCH_NORM, _batch_norm),
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative"), _convolution),
+    "MatrixBandPart": _band,
     "Mean": _mean,
     "Einsum": _einsum,
     "EnsureShape": lambda node, build: [build.of(node.inputs[0])],
