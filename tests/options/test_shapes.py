@@ -39,7 +39,9 @@ def test_inputs_as_people_type_them(text, expected):
     assert parse_inputs(text) == expected
 
 
-@pytest.mark.parametrize("text", ["x=", "=1x2", "x=1x", "x=3..2x3", "x=-2x3", "x=8..4", "x=1..2..3..4", "x=1.5", "x=Nx3"])
+@pytest.mark.parametrize(
+    "text", ["x=", "=1x2", "x=1x", "x=3..2x3", "x=-2x3", "x=8..4", "x=1..2..3..4", "x=1.5", "x=Nx3"]
+)
 def test_bad_shapes_are_refused(text):
     with pytest.raises(InputError):
         parse_inputs(text)

@@ -18,8 +18,9 @@ class AskedProfile(NamedTuple):
 
 
 def names_in(inputs: Mapping[str, TypedShape | None]) -> list[str]:
+    """Return the names of sizes that these shapes use, and the batch's."""
     sums = [size for shape in inputs.values() for size in shape or () if isinstance(size, Sum)]
-    return list(dict.fromkeys(name for total in sums for name in total.names))
+    return list(dict.fromkeys([*(name for total in sums for name in total.names), BATCH]))
 
 
 def asked_profiles(
@@ -29,7 +30,7 @@ def asked_profiles(
     profiles: Sequence[TypedProfile],
 ) -> list[AskedProfile]:
     """Return at least one profile. What a --profile leaves out is as the other flags say."""
-    names = [*names_in(inputs), BATCH]
+    names = names_in(inputs)
     for name in sizes:
         if name not in names:
             remedy = suggestion(name, names) or f"Use it in a shape, as in --input 'mask=[batch,{name}+1]'."
@@ -83,7 +84,7 @@ def _ranges_only(shape: TypedShape) -> Dimensions:
 def _overlaid(shared: AskedProfile, profile: TypedProfile, names: Sequence[str]) -> AskedProfile:
     sizes, shapes = dict(shared.sizes), dict(shared.shapes)
     for key, shape in profile.items():
-        if named := names_in({key: shape}):
+        if named := [str(size) for size in shape if isinstance(size, Sum)]:
             raise InputError(
                 f"--profile {key}: {listing(named)} is a name, and a profile gives ranges.",
                 "Name the sizes in --input, and give their ranges here, as in --profile past=0,new=1..64.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -24,6 +25,7 @@ from trtprep.validate.columns import Column, columns_in_archive
 from trtprep.validate.dataset import Batching, Dataset
 
 _HOW_TO_SAVE = 'Write it with numpy.savez(path, **{"in/NAME": feed, "out/NAME": expected}).'
+_OF_A_LATER_PROFILE = re.compile(r"profile\d+/(in|out)/")  # golden.npz has these beside its first sample
 # Large rows go in small batches, whatever the engine takes, since a batch is held with its inner tensors.
 _LARGE_ROW, _BATCH_OF_LARGE_ROWS = 1024, 8
 
@@ -78,6 +80,8 @@ def _dataset(flag: str, columns: dict[str, Column], model: Model, bound: Collect
     feeds: dict[str, Column] = {}
     expected: dict[str, Column] = {}
     for key, column in columns.items():
+        if _OF_A_LATER_PROFILE.match(key) and key not in model.inputs:
+            continue
         is_output = key.startswith("out/") and key not in model.inputs
         name = key if key in model.inputs else key.removeprefix("out/" if is_output else "in/")
         name = name.removesuffix(":0")

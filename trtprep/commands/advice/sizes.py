@@ -147,6 +147,8 @@ class _Search:
         named = sorted({int(digits) for digits in re.findall(r"\b[1-9]\d{0,5}\b", fault.reason)}, reverse=True)
         # Axes that are all 1 would fit almost any model, by broadcasting, and be of no use.
         above_one = [size for size in named if size > 1]
+        if fault.place == len(self.places) and above_one and self.model.sizes.tied:
+            above_one.append(above_one[-1] // 2)  # a table of positions must hold a cache and the new tokens together
         for groups, sizes in ((together, above_one), (alone, named), (together, _COMMON_SIZES)):
             for axes in groups:
                 changed = (self._with_ties(_resized(shapes, axes, size)) for size in sizes)

@@ -20,6 +20,7 @@ from trtprep.freeze.to_model import to_model
 from trtprep.graph.model import Model
 from trtprep.graph.revision import Revision
 from trtprep.options.named_sizes import Axis
+from trtprep.options.shapes import format_shape
 from trtprep.options.table import Options
 from trtprep.passes.manager import check_skips
 from trtprep.passes.refusals import Refusals
@@ -31,6 +32,7 @@ from trtprep.precision.rows import require_rows
 from trtprep.report.model import Stage
 from trtprep.sources.load import load_source
 from trtprep.sources.source import Source
+from trtprep.tfbridge.shapes import ShapeError
 from trtprep.validate.data import read_given
 from trtprep.validate.memory import require_room
 from trtprep.validate.validator import Validator
@@ -66,6 +68,11 @@ def import_graph(source: Source, selection: Selection, run: Run) -> Frozen:
         bind_scalars(model, selection, run.options, stage)
     except OpError as error:
         raise _with_other_blockers(error, selection, run) from None
+    except ShapeError as error:
+        typed = [f"{name}={format_shape(shape)}" for name, shape in selection.typed_shapes.items() if shape]
+        if len(typed) > 1:  # fixed sizes that break a tie show this early
+            error.cause = f"at {', '.join(typed)}, {error.cause}"
+        raise
     return Frozen(source, selection, model, outline)
 
 

@@ -96,11 +96,25 @@ class Formula:
     def __floordiv__(self, other: Formula | int) -> Formula:
         divisor, least = _formula(other).number, self.least
         key = ("quotient", self, _formula(other))
+        if divisor is None and (exact := self._over_one_term(_formula(other))):
+            return exact
         if divisor is None or divisor <= 0:
             return unknown(key, 0 if self.is_at_least(0) and _formula(other).is_at_least(0) else None)
         if all(coefficient % divisor == 0 for term, coefficient in self.terms if term):
             return _from_terms({term: coefficient // divisor for term, coefficient in self.terms})
         return unknown(key, None if least is None else least // divisor)
+
+    def _over_one_term(self, divisor: Formula) -> Formula | None:
+        """Return the quotient if the divisor, such as 2 * batch, is never 0 and is a factor of every term."""
+        if len(divisor.terms) != 1 or not divisor.is_at_least(1):
+            return None
+        ((factors, scale),) = divisor.terms
+        powers, quotient = Counter(dict(factors)), {}
+        for term, coefficient in self.terms:
+            if coefficient % scale or powers - Counter(dict(term)):
+                return None
+            quotient[frozenset((Counter(dict(term)) - powers).items())] = coefficient // scale
+        return _from_terms(quotient)
 
     def __mod__(self, other: Formula | int) -> Formula:
         if self // other * other == self:

@@ -74,9 +74,13 @@ class Claims:
             return None
         needed = f"node '{node.name}' ({node.op}) needs {self._describe(a)} to equal {self._describe(b)}"
         if a.names == b.names and not node.branches() and any(name in self._typed for name in a.names):
-            raise Disagreement(f"{needed}, and with the sizes that --input names it never does.", self._fix(a, b))
+            raise Disagreement(
+                f"{needed}, but they always differ by {abs(a.offset - b.offset)}.",
+                "Mend the offset in --input, or write -1 for the axis that follows from the other.",
+            )
         solved = self._solved_for_one(a, b)
         if solved is None:
+            self._doubt_ranges(a, b, needed)
             return None
         name, total = solved
         replaced = {old: each.replacing({name: total}) for old, each in self._replaced.items()} | {name: total}
@@ -92,6 +96,13 @@ class Claims:
         self._replaced = replaced
         self.axes = {axis: each.replacing({name: total}) for axis, each in self.axes.items()}
         return solved
+
+    def _doubt_ranges(self, a: Sum, b: Sum, needed: str) -> None:
+        """No sum can say that these two are equal. Their ranges may still show that they are not."""
+        for ranges in self.ranges():
+            first, second = a.range_in(ranges), b.range_in(ranges)
+            if first and second and first != second:
+                self.doubts.append(Disagreement(f"{needed}, but one is {first} and the other is {second}.", _REMEDY))
 
     def _can_do_without(self, equation: Equation) -> bool:
         """Is one side always 1, which broadcasts? Or has the user told the two apart, by giving each a name?"""
@@ -111,10 +122,6 @@ class Claims:
             parts.append(f"{name} (in {axis})" if name in self._typed or self.axes[axis] != Sum((name,)) else str(axis))
         offset = f" {'plus' if total.offset > 0 else 'minus'} {abs(total.offset)}" if total.offset else ""
         return " plus ".join(parts) + offset
-
-    @staticmethod
-    def _fix(a: Sum, b: Sum) -> str:
-        return f"They differ by {abs(a.offset - b.offset)}. Mend the offset, or write -1 for the axis that follows."
 
     def _solved_for_one(self, a: Sum, b: Sum) -> tuple[str, Sum] | None:
         """Write a = b as NAME = SUM. If either name could go, keep the smaller size, the user's name, or the first."""
@@ -139,9 +146,8 @@ class Claims:
         """Return the ranges of the names in one profile. The default batch counts only where nothing else does."""
 
         def sum_of(claim: Claim) -> Sum:
-            return (self.axes[claim.subject] if isinstance(claim.subject, Axis) else Sum((claim.subject,))).replacing(
-                replaced
-            )
+            total = self.axes[claim.subject] if isinstance(claim.subject, Axis) else Sum((claim.subject,))
+            return total.replacing(replaced)
 
         # Of two ranges with the same ends, one that was given a size to tune for goes first.
         claims = sorted(
@@ -152,14 +158,17 @@ class Claims:
         defaults = [each for each in claims if each[0].sizes is DEFAULT_BATCH]
         ranges: dict[str, Range] = {}
         sources: dict[str, Claim] = {}
+        # A sum tells the range of one name only once its others have theirs, so the claims are read more than once.
         for claim, total in (*typed, *typed, *defaults, *typed):
             missing = set(total.names) - set(ranges)
-            if len(missing) == 1 and (sizes := _range_of_part(name := missing.pop(), total, claim.sizes, ranges)):
-                ranges[name], sources[name] = sizes, claim
+            if len(missing) == 1:
+                (name,) = missing
+                if sizes := _range_of_part(name, total, claim.sizes, ranges):
+                    ranges[name], sources[name] = sizes, claim
         where = f" in profile {number}" if len(self._profiles) > 1 else ""
         for claim, total in typed:
             reached = total.range_in(ranges)
-            if len(set(total.names) - set(ranges)) > 1 or (reached and _agrees(reached, claim.sizes, total)):
+            if len(set(total.names) - set(ranges)) > 1 or (reached and _agrees(reached, claim.sizes, total, ranges)):
                 continue
             since = [_said(sources[name]) for name in dict.fromkeys(total.names) if name in sources]
             fault = f"must be {reached}" if reached else f"stands for {total}"
@@ -181,10 +190,11 @@ def _range_of_part(name: str, total: Sum, sizes: Range, others: Mapping[str, Ran
     return Range(least // count, min(max(tuned, least), most) // count, most // count)
 
 
-def _agrees(reached: Range, typed: Range, total: Sum) -> bool:
+def _agrees(reached: Range, typed: Range, total: Sum, ranges: Mapping[str, Range]) -> bool:
     """A sum of several sizes may be given a narrower range, as a model's limit on its positions is."""
-    if len(set(total.names)) > 1:
-        return (reached.min <= typed.min and typed.max <= reached.max and typed.min < typed.max) or reached == typed
+    if len({name for name in total.names if ranges[name].fixed is None}) > 1 and typed.fixed is None:
+        return reached.min <= typed.min and typed.max <= reached.max
+    return (reached.min <= typed.min and typed.max <= reached.max and typed.min < typed.max) or reached == typed
     return (reached.min, reached.max) == (typed.min, typed.max) and typed.opt in (reached.opt, typed.min)
 
 

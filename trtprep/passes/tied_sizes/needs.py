@@ -14,6 +14,8 @@ from trtprep.tfbridge.shapes import operand_of, output_shapes
 
 _Place = tuple[int, int]  # an input's position, and one of its axes
 _SMALL, _LARGE = 24, 48  # sizes to ask about, which most strides and blocks divide
+# For each op, the inputs that hold the rows and their indices.
+_LIST_ROWS = {"TensorListScatterIntoExistingList": (1, 2), "TensorListScatterV2": (0, 1), "TensorListGather": (0, 1)}
 _MOST_PARTNERS = 4  # of an op's inputs, each of which is compared with all later ones
 
 
@@ -43,6 +45,9 @@ def kept_sizes(node: Node, facts: Facts) -> list[list[Formula | None]]:
         batch, *others = facts.sizes(node.inputs[0])
         blocks = product(facts.entries(node.inputs[1])[: len(constants(node.inputs[1]))])
         return [[batch * blocks if node.op == "SpaceToBatchND" else batch // blocks, *[None] * len(others)]]
+    if node.op in _LIST_ROWS:  # TF1's way to unstack a sequence for a loop, and to stack its results
+        rows, indices = (facts.sizes(node.inputs[position]) for position in _LIST_ROWS[node.op])
+        return [[*indices, *rows[1:]] if node.op == "TensorListGather" else [None, *rows[1:]]]
     if not _can_be_asked(node):
         raise NotKnown
     formulas = {place: facts.sizes(node.inputs[place[0]])[place[1]] for place in _open_places(node)}
@@ -59,12 +64,26 @@ def _of_reshape(node: Node, facts: Facts) -> Iterator[Need]:
     """Without a -1, a target must hold as many elements as the tensor does."""
     sizes, target = facts.sizes(node.inputs[0]), facts.entries(node.inputs[1])
     if not all(size.is_at_least(0) for size in target):
+        yield from _of_leading_axes(sizes, target)
         return
     for size in list(sizes):
         if size in target:
             sizes.remove(size)
             target.remove(size)
     yield Need(product(sizes), product(target))
+
+
+def _of_leading_axes(sizes: list[Formula], target: list[Formula]) -> Iterator[Need]:
+    """Reshape(cache, [batch * heads, -1, depth]) takes every length of the cache only if that has this batch too.
+
+    The -1 would also take a multiple of the batch, so ranges that disagree are no fault.
+    """
+    if len(sizes) < 2 or not target or len(target[0].unknowns) != 1:
+        return
+    (batch,) = target[0].unknowns
+    is_new = all(batch not in size.unknowns for size in sizes)
+    if is_new and any(product([batch, *sizes[1:count]]) == target[0] for count in range(1, len(sizes))):
+        yield Need(sizes[0], batch, may_broadcast=True)
 
 
 def _by_asking(node: Node, facts: Facts) -> Iterator[Need]:

@@ -41,7 +41,8 @@ def settle_sizes(model: Model, selection: Selection, options: Options, stage: St
     for axis, given in claims.widened().items():
         stage.notice(
             f"The range of {axis} is widened from {given} to {model.ranges[axis.input][axis.position]}: "
-            "it is a sum of other sizes, and TensorRT needs the largest shapes to fit together, as the smallest."
+            "it is a sum of other sizes, and TensorRT needs their ranges to add up. "
+            f"If {given.max} is the model's limit, the caller must keep to it."
         )
     return claims.doubts[0] if claims.doubts else None
 
@@ -134,7 +135,7 @@ def _require_ranges(
                     "Give it one in each profile, or one for all of them with --size or --input.",
                 )
             if lacking and name in typed:
-                others = [each for each in (*names_in(options.typed_inputs), BATCH) if each != name]
+                others = [each for each in names_in(options.typed_inputs) if each != name]
                 remedy = f"{suggestion(name, others)} Give its range, as in --size {name}=1..64."
                 raise InputError(f"--input {axis.input}: the size '{name}' has no range.", remedy.strip())
         if any((reached := total.range_in(ranges)) and reached.min < 0 for ranges in profiles):

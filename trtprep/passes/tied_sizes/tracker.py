@@ -36,6 +36,8 @@ class _Tracker(SizeFacts):
         self.named = {name: unknown(name, max(claims.least(name), 1)) for name in claims.names}
         self._known_as: dict[Formula, Formula] = {}  # unknowns that have turned out to be other formulas
         self._needed_in: set[tuple[Node, bool, frozenset[Formula]]] = set()  # by one side of an If
+        self._broadcasts: dict[Formula, tuple[Formula, Formula]] = {}  # the two sizes that each result comes from
+        self._choices: dict[Formula, tuple[Formula, Formula]] = {}  # each result of an If, on either side
         self._record_inputs(model, claims.axes)
 
     def _fact(self, value: Value) -> Fact:
@@ -55,9 +57,20 @@ class _Tracker(SizeFacts):
                 for value, sizes in zip(node.outputs, kept_sizes(node, self)):
                     self._record(value, sizes, *self._facts[value][1:])
 
+    def _work_out_if(self, node: Node) -> None:
+        super()._work_out_if(node)
+        for values in zip(node.outputs, *(region.results for region in node.regions.values())):
+            for size, a, b in zip(*(self._fact(value).sizes or () for value in values)):
+                if a != b and size.is_one_unknown:
+                    self._choices[size] = a, b
+
     def _meet(self, need: Need, node: Node) -> None:
         a, b = (each.substituted(self._known_as) for each in need[:2])
-        if a == b or a.number is not None or b.number is not None or not self._is_always_needed(a, b, node):
+        if a == b or a.number is not None or b.number is not None:
+            return
+        if need.may_broadcast and (result := broadcast_size(a, b)) not in (a, b):
+            self._broadcasts[result] = a, b
+        if not self._is_always_needed(a, b, node):
             return
         first, second = self._linear(a), self._linear(b)
         if first and second:
@@ -67,10 +80,22 @@ class _Tracker(SizeFacts):
         elif first or second:
             # One side is a size that no rule could follow, such as that of a slice of a table.
             plain, other = (a, b) if first else (b, a)
+            for size in self._behind(other):
+                self._meet(Need(plain, size, may_broadcast=True), node)
             lost = broadcast_size(a, b) if need.may_broadcast else other
             # In a broadcast that side may always be 1, so only the result is known to be the other side.
             if lost.is_one_unknown and not self._linear(lost) and not node.branches():
-                self._learn(lost, plain)
+                self._learn(lost, plain.substituted(self._known_as))
+
+    def _behind(self, size: Formula) -> list[Formula]:
+        """Return the inputs' sizes that this one equals: both of a broadcast, and those that both branches give."""
+        size = size.substituted(self._known_as)
+        if self._linear(size):
+            return [size]
+        if size in self._choices:
+            then, otherwise = map(self._behind, self._choices[size])
+            return [each for each in then if each in otherwise]
+        return list(dict.fromkeys(each for part in self._broadcasts.get(size, ()) for each in self._behind(part)))
 
     def _learn(self, old: Formula, new: Formula) -> None:
         self._known_as = {key: value.substituted({old: new}) for key, value in self._known_as.items()} | {old: new}
