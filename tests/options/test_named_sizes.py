@@ -1,5 +1,7 @@
 """Named sizes and profiles as flags, recipes and keywords give them."""
 
+import itertools
+
 import pytest
 
 from trtprep.errors import InputError
@@ -83,7 +85,7 @@ def test_profiles_in_a_recipe_and_as_flags(tmp_path, profiles):
     (job,) = read_recipe(path, {})
     words = as_arguments(job.options)
     assert words[:2] == ["--input", MASK]
-    typed = [text for flag, text in zip(words, words[1:]) if flag == "--profile"]
+    typed = [text for flag, text in itertools.pairwise(words) if flag == "--profile"]
     expected = (
         {"past": (Range.of(0),), "x": (Range.of(1), Range.of(3))},
         {"past": (Range(1, 1, 8),), "batch": (Range.of(2),)},

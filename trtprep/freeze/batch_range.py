@@ -12,8 +12,7 @@ from typing import NamedTuple
 from trtprep.errors import InputError
 from trtprep.graph.model import Model
 from trtprep.options.profile import CORNERS, FIXED_FOR_A_DLA, require_one_shape
-from trtprep.options.shapes import format_shape
-from trtprep.options.table import DEFAULT_BATCH
+from trtprep.options.shapes import DEFAULT_BATCH, format_shape
 from trtprep.report.model import Stage
 from trtprep.tfbridge.shapes import ShapeError, infer_at, shape_at
 

@@ -7,8 +7,7 @@ from trtprep.graph.ir import Node, Shape, Value
 from trtprep.graph.kinds import ADD, is_random, ops
 from trtprep.graph.model import Model
 from trtprep.graph.order import reachable
-from trtprep.options.shapes import Dimensions, Range, flag_text, format_shape
-from trtprep.options.table import DEFAULT_BATCH
+from trtprep.options.shapes import DEFAULT_BATCH, Dimensions, Range, flag_text, format_shape
 
 _SCALAR_ARITHMETIC = ADD | ops("Identity Cast Sub Mul Squeeze LogicalNot")
 

@@ -18,8 +18,8 @@ from trtprep.graph.ir import Graph, Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
 from trtprep.options.profile import CORNERS, Corner
-from trtprep.options.shapes import Dimensions, Range
-from trtprep.options.table import DEFAULT_BATCH, Options
+from trtprep.options.shapes import DEFAULT_BATCH, Dimensions, Range
+from trtprep.options.table import Options
 from trtprep.report.model import Stage
 from trtprep.sources.calls import Library
 from trtprep.sources.limits import check_constants, check_tensor_sizes

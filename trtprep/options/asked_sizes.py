@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trtprep.errors import InputError, listing, suggestion
 from trtprep.options.named_sizes import BATCH
-from trtprep.options.shapes import Dimensions, Range, Sum, TypedShape, covering, format_shape
+from trtprep.options.shapes import DEFAULT_BATCH, Dimensions, Range, Sum, TypedShape, covering, format_shape
 
 TypedProfile = Mapping[str, TypedShape]  # by the name of a size, which has one dimension, or of an input
 
@@ -69,6 +69,8 @@ def _covering_size(
         given = profile.shapes[name][position] if name in profile.shapes else None
         if given is None and isinstance(typed, Sum):
             given = typed.range_in(profile.sizes)
+        elif given is None and position == 0 and any(name in each.shapes and each.shapes[name][0] for each in profiles):
+            given = profile.sizes.get(BATCH, DEFAULT_BATCH)
         if given is None:
             return None
         if given.min < 0:

@@ -51,6 +51,9 @@ class Range(NamedTuple):
         return str(self.min) if self.min == self.max else f"{self.min}..{self.opt}..{self.max}"
 
 
+DEFAULT_BATCH = Range(1, 1, 8)
+
+
 def covering(ranges: Sequence[Range]) -> Range:
     """Return the range that holds all of these, tuned as the first is."""
     if all(each == ranges[0] for each in ranges):

@@ -19,6 +19,7 @@ from trtprep.options.build_settings import Settings
 from trtprep.options.named_sizes import BATCH
 from trtprep.options.option import Group, Option
 from trtprep.options.readers import OPSETS, UserFunction, one_of
+from trtprep.options.shapes import DEFAULT_BATCH as DEFAULT_BATCH
 from trtprep.options.shapes import Dimensions, Range, TypedShape, covering
 from trtprep.targets.table import RTX, TARGETS, Target
 
@@ -30,7 +31,6 @@ CALIBRATIONS = ("auto", "max", "percentile", "entropy", "mse")
 DEFAULT_METRIC_DROP = 0.01
 TARGET_NAMES = ("auto", *TARGETS)
 DEFAULT_TIMEOUT = 30
-DEFAULT_BATCH = Range(1, 1, 8)
 
 Keywords = Mapping[str, object]  # options as they were given, by keyword, before they are read
 

@@ -360,7 +360,16 @@ class Validator:
         name = first.name if first.name == WHOLE_MODEL else f"'{first.name}'"
         raise ConversionError(
             f"{subject} gives other answers than the source: {name} {first.detail}.{also}",
-            f"`trtprep debug` names the first tensor that differs. {_ROUNDING}",
+            f"{self._about_empty_axes()}`trtprep debug` names the first tensor that differs. {_ROUNDING}",
+        )
+
+    def _about_empty_axes(self) -> str:
+        empty = [name for name, ranges in self.frozen.ranges.items() if any(each and not each.min for each in ranges)]
+        if not empty:
+            return ""
+        return (
+            f"Some samples leave {listing(empty, 3)} empty. A convolution or a mean of no values is not defined in ONNX, "
+            "so if the model has one, start that range at 1. "
         )
 
     def _blame(self, before: Model) -> ConversionError | None:

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.passes.tied_sizes.support import STEP_INPUTS, assert_step_matches, step, symbols
-from tests.support import assert_close, spec, weights
 from trtprep import InputError
+
+from tests.passes.tied_sizes.support import NAMED, STEP_INPUTS, assert_step_matches, step, symbols
+from tests.support import assert_close, spec, weights
 
 SEQUENCE = spec(None, None, 4)
 
@@ -150,7 +151,11 @@ def test_an_axis_may_be_left_to_broadcast(bench, options, expected):
         ),
         (
             {"input": ["ids=-1x1", "cache=[2,batch,past,4]", "mask=[batch,past+2]"], "size": "past=1..8"},
-            r"'cache'.* to equal axis 1 of 'mask' \(past\+2\), but they always differ by 1",
+            r"'cache'.* to equal axis 1 of 'mask' \(past\+2\), but one is 2..2..9 and the other is 3..3..10",
+        ),
+        (
+            {"input": [*NAMED, "mask=[batch,past+new+1]"], "size": "past=1..8,new=1..2"},
+            r"'ids'.*'cache'.*'mask' \(new\+past\+1\), but they always differ by 1",
         ),
         (
             {"input": ["ids=-1x1..3", "cache=[2,batch,past,4]", "mask=[batch,past+1]"], "size": "past=1..8"},

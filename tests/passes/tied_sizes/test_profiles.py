@@ -6,10 +6,11 @@ import onnx_graphsurgeon as gs
 import pytest
 import tensorflow as tf
 
-from tests.passes.tied_sizes.support import NAMED, STEP_INPUTS, assert_step_matches, step, step_feeds, symbols
-from tests.support import assert_close, batch_of, spec, weights
 from trtprep import ConversionError, InputError, TrtprepError
 from trtprep.report.terminal import describe_profiles, describe_tensor
+
+from tests.passes.tied_sizes.support import NAMED, STEP_INPUTS, assert_step_matches, step, step_feeds, symbols
+from tests.support import assert_close, batch_of, spec, weights
 
 # Together these would reach past the model's positions, so no sample may mix them.
 PROMPT_AND_STEP = ["past=0,new=1..8..16", {"past": "1..10..23", "new": 1, "batch": "1..2"}]
@@ -83,6 +84,21 @@ def test_profiles_of_shapes_and_batches(bench):
     assert [(each["min"], each["max"]) for each in x.profiles] == [([1, 2, 4], [1, 5, 4]), ([32, 7, 4], [32, 7, 4])]
 
 
+def test_shape_in_one_profile_overrides_the_batch(bench):
+    options = {"batch": 4, "profile": ["x=1x3", "x=-1x3"]}
+    (x,) = bench.exported(tf.tanh, options=options, x=batch_of(3)).report.inputs
+    assert [each["max"] for each in x.profiles] == [[1, 3], [4, 3]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"profile": ["x=1x5", "batch=2"]}, "given as 5, but it is fixed at 3"), ({"input": "x=0x3"}, "always empty")],
+)
+def test_sizes_that_the_model_has_no_use_for(bench, options, message):
+    with pytest.raises(InputError, match=message):
+        bench.exported(tf.tanh, options=options, x=batch_of(3))
+
+
 def test_names_tie_what_the_graph_does_not(bench):
     def pooled(image, mask):
         return tf.nn.avg_pool1d(image, 4, 4, "VALID") * mask
@@ -108,6 +124,11 @@ def test_empty_cache_through_reshapes(bench, target):
     for past in (0, 3):
         feeds = {"cache": weights(2, past, 4), "x": weights(2, 1, 4)}
         assert_close(result.run(feeds), list(regrouped(**feeds)))
+
+
+def test_op_that_takes_no_empty_tensor(bench):
+    with pytest.raises(ConversionError, match=r"Some samples leave 'x' empty.*start that range at 1"):
+        bench.exported(lambda x: tf.reduce_mean(x, 1), options={"input": "x=-1x0..4"}, x=spec(None, None))
 
 
 def test_rows_of_data_lie_along_the_batch_axis_of_a_cache(bench):

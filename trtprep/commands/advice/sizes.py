@@ -16,8 +16,8 @@ import numpy as np
 from trtprep.errors import ConversionError
 from trtprep.graph.model import Model
 from trtprep.options.named_sizes import Axis
-from trtprep.options.shapes import Dimensions, Range
-from trtprep.options.table import DEFAULT_BATCH, Options
+from trtprep.options.shapes import DEFAULT_BATCH, Dimensions, Range
+from trtprep.options.table import Options
 from trtprep.tfbridge.kernels import RunError
 from trtprep.tfbridge.shapes import ShapeError, infer_graph
 from trtprep.validate.data import feed_shapes

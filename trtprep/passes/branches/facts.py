@@ -14,7 +14,7 @@ from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import ADD, MOVES_DATA
 from trtprep.graph.model import Model
 from trtprep.graph.order import postorder
-from trtprep.options.named_sizes import Axis
+from trtprep.options.named_sizes import BATCH, Axis
 from trtprep.options.shapes import Sum
 from trtprep.passes.branches.formulas import Formula, either, larger, number, product, smaller, unknown
 from trtprep.passes.branches.size_rules import SIZE_RULES, NotKnown, Sizes
@@ -50,7 +50,7 @@ class SizeFacts:
         self._facts: dict[Value, Fact] = {}
         sizes = model.open_sizes(guess=1)
         self.named = {
-            name: unknown(name, each.min if sizes.position_of(name) else min(each.min, 1))
+            name: unknown(name, each.min if sizes.position_of(name) and name != BATCH else min(each.min, 1))
             for name, each in sizes.ranges.items()
         }
         self._record_inputs(model, sizes.axes)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from trtprep.errors import InputError
 from trtprep.graph.ir import Node
 from trtprep.options.named_sizes import Axis
-from trtprep.options.shapes import MOST_TERMS, Range, Sum
-from trtprep.options.table import DEFAULT_BATCH
+from trtprep.options.shapes import DEFAULT_BATCH, MOST_TERMS, Range, Sum
 
 _REMEDY = "Make the ranges agree. Or give only one of them, and -1 for each axis that follows from it."
 
@@ -70,9 +69,12 @@ class Claims:
         """Make the two sides equal, if a sum can say so. Return the name that is gone, and what it now stands for."""
         a, b, node, may_broadcast = equation
         is_optional = may_broadcast or bool(node.branches())
-        if is_optional and self._can_do_without(equation):
+        if may_broadcast and any(all(side.range_in(each) == Range.of(1) for each in self.ranges()) for side in (a, b)):
             return None
         needed = f"node '{node.name}' ({node.op}) needs {self._describe(a)} to equal {self._describe(b)}"
+        if is_optional and self._are_told_apart(a, b):
+            self._doubt_ranges(a, b, needed)
+            return None
         if a.names == b.names and not node.branches() and any(name in self._typed for name in a.names):
             raise Disagreement(
                 f"{needed}, but they always differ by {abs(a.offset - b.offset)}.",
@@ -98,18 +100,15 @@ class Claims:
         return solved
 
     def _doubt_ranges(self, a: Sum, b: Sum, needed: str) -> None:
-        """No sum can say that these two are equal. Their ranges may still show that they are not."""
+        """Note it if the ranges of two sizes that stay untied show that they are not equal."""
         for ranges in self.ranges():
             first, second = a.range_in(ranges), b.range_in(ranges)
             if first and second and first != second:
                 self.doubts.append(Disagreement(f"{needed}, but one is {first} and the other is {second}.", _REMEDY))
 
-    def _can_do_without(self, equation: Equation) -> bool:
-        """Is one side always 1, which broadcasts? Or has the user told the two apart, by giving each a name?"""
-        sides, profiles = (equation.a, equation.b), self.ranges()
-        is_one = any(all(side.range_in(ranges) == Range.of(1) for ranges in profiles) for side in sides)
-        are_named = all(str(side) in self._typed and side.range_in(profiles[0]) for side in sides)
-        return (equation.may_broadcast and is_one) or are_named
+    def _are_told_apart(self, a: Sum, b: Sum) -> bool:
+        """Has the user given each side a name and a range of its own?"""
+        return all(str(side) in self._typed and side.range_in(self.ranges()[0]) for side in (a, b))
 
     def _describe(self, total: Sum) -> str:
         """Say a sum in terms of the inputs' axes."""
@@ -194,7 +193,6 @@ def _agrees(reached: Range, typed: Range, total: Sum, ranges: Mapping[str, Range
     """A sum of several sizes may be given a narrower range, as a model's limit on its positions is."""
     if len({name for name in total.names if ranges[name].fixed is None}) > 1 and typed.fixed is None:
         return reached.min <= typed.min and typed.max <= reached.max
-    return (reached.min <= typed.min and typed.max <= reached.max and typed.min < typed.max) or reached == typed
     return (reached.min, reached.max) == (typed.min, typed.max) and typed.opt in (reached.opt, typed.min)
 
 

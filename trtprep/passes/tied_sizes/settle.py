@@ -10,8 +10,8 @@ from trtprep.freeze.selection import Selection
 from trtprep.graph.model import Model
 from trtprep.options.asked_sizes import AskedProfile, names_in
 from trtprep.options.named_sizes import BATCH, Axis, NamedSizes
-from trtprep.options.shapes import Range, Sum
-from trtprep.options.table import DEFAULT_BATCH, Options
+from trtprep.options.shapes import DEFAULT_BATCH, Range, Sum
+from trtprep.options.table import Options
 from trtprep.passes.tied_sizes.claims import Claim, Claims
 from trtprep.passes.tied_sizes.tracker import tie_sizes
 from trtprep.report.model import Stage
@@ -37,7 +37,9 @@ def settle_sizes(model: Model, selection: Selection, options: Options, stage: St
     _require_ranges(claims.axes, ranges, typed, options)
     sizes = NamedSizes(claims.axes, tuple(ranges))
     model.set_sizes(_with_batch_named(sizes, typed))
+    _refuse_other_fixed_sizes(model, selection, options)
     _refuse_idle_profiles(model, options)
+    _refuse_no_data(model)
     for axis, given in claims.widened().items():
         stage.notice(
             f"The range of {axis} is widened from {given} to {model.ranges[axis.input][axis.position]}: "
@@ -145,11 +147,31 @@ def _require_ranges(
 def _with_batch_named(sizes: NamedSizes, typed: set[str]) -> NamedSizes:
     """If the inputs have one leading size between them, and the user has not named it, call it the batch."""
     batch = sizes.without_fixed().batch
-    return (
-        sizes
-        if batch is None or typed & {BATCH, *batch.names}
-        else sizes.renamed(dict.fromkeys(batch.names[:1], BATCH))
-    )
+    if batch is None or batch != Sum(batch.names[:1]) or typed & {BATCH, *batch.names}:
+        return sizes
+    return sizes.renamed({batch.names[0]: BATCH})
+
+
+def _refuse_other_fixed_sizes(model: Model, selection: Selection, options: Options) -> None:
+    """A size that only some profiles give has not yet been compared with what the model fixes."""
+    for asked, profile in zip(options.asked_profiles, model.profiles()):
+        for name, ranges in profile.ranges.items():
+            for position, given in enumerate(asked.shapes.get(selection.typed_names.get(name, ""), ())):
+                if given and (found := ranges[position]) and not found.min <= given.min <= given.max <= found.max:
+                    raise InputError(
+                        f"--profile: {Axis(name, position)} is given as {given}, but it is fixed at {found}.",
+                        "Give that input a shape in every profile, or -1 for that axis.",
+                    )
+
+
+def _refuse_no_data(model: Model) -> None:
+    for profile in model.profiles():
+        empty = [name for name, ranges in profile.ranges.items() if Range.of(0) in ranges]
+        if empty and len(empty) == len(model.inputs):
+            raise InputError(
+                f"a size of 0 leaves {listing(empty)} always empty, and the model has no other input.",
+                "Write -1 for an open size, or a range such as 0..8.",
+            )
 
 
 def _refuse_idle_profiles(model: Model, options: Options) -> None:
