@@ -17,6 +17,7 @@ from trtprep.freeze.lookup import find_tensor
 from trtprep.graph.ir import Shape
 from trtprep.graph.order import reachable
 from trtprep.options.asked_sizes import names_in
+from trtprep.options.named_sizes import BATCH
 from trtprep.options.shapes import Dimensions, format_shape
 from trtprep.options.table import Options
 from trtprep.report.model import Stage
@@ -136,7 +137,7 @@ def _take_named_inputs(
         try:
             return find("--profile", typed)
         except InputError as error:
-            sizes = names_in(options.typed_inputs)
+            sizes = dict.fromkeys([*names_in(options.typed_inputs), BATCH])
             error.remedy = (
                 f"{suggestion(typed, sizes) or error.remedy} A profile names inputs, or the sizes {listing(sizes)}."
             )

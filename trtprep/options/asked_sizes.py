@@ -18,9 +18,9 @@ class AskedProfile(NamedTuple):
 
 
 def names_in(inputs: Mapping[str, TypedShape | None]) -> list[str]:
-    """Return the names of sizes that these shapes use, and the batch's."""
+    """Return the names of sizes that these shapes use."""
     sums = [size for shape in inputs.values() for size in shape or () if isinstance(size, Sum)]
-    return list(dict.fromkeys([*(name for total in sums for name in total.names), BATCH]))
+    return list(dict.fromkeys(name for total in sums for name in total.names))
 
 
 def asked_profiles(
@@ -30,7 +30,7 @@ def asked_profiles(
     profiles: Sequence[TypedProfile],
 ) -> list[AskedProfile]:
     """Return at least one profile. What a --profile leaves out is as the other flags say."""
-    names = names_in(inputs)
+    names = [*names_in(inputs), BATCH]
     for name in sizes:
         if name not in names:
             remedy = suggestion(name, names) or f"Use it in a shape, as in --input 'mask=[batch,{name}+1]'."

@@ -368,7 +368,7 @@ class Validator:
         if not empty:
             return ""
         return (
-            f"Some samples leave {listing(empty, 3)} empty. A convolution or a mean of no values is not defined in ONNX, "
+            f"Some samples leave {listing(empty, 3)} empty. ONNX has no convolution or mean of no values, "
             "so if the model has one, start that range at 1. "
         )
 

@@ -8,7 +8,7 @@ from trtprep.errors import InputError, listing, suggestion
 from trtprep.freeze.feeds import declared_shape
 from trtprep.freeze.selection import Selection
 from trtprep.graph.model import Model
-from trtprep.options.asked_sizes import AskedProfile, names_in
+from trtprep.options.asked_sizes import AskedProfile
 from trtprep.options.named_sizes import BATCH, Axis, NamedSizes
 from trtprep.options.shapes import DEFAULT_BATCH, Range, Sum
 from trtprep.options.table import Options
@@ -34,7 +34,7 @@ def settle_sizes(model: Model, selection: Selection, options: Options, stage: St
         tie_sizes(copy, claims)
 
     ranges = claims.ranges()
-    _require_ranges(claims.axes, ranges, typed, options)
+    _require_ranges(claims.axes, ranges, typed)
     sizes = NamedSizes(claims.axes, tuple(ranges))
     model.set_sizes(_with_batch_named(sizes, typed))
     _refuse_other_fixed_sizes(model, selection, options)
@@ -123,9 +123,7 @@ def _with_open_axes(model: Model, axes: Mapping[Axis, Sum]) -> Model | None:
     return copy
 
 
-def _require_ranges(
-    axes: Mapping[Axis, Sum], profiles: list[dict[str, Range]], typed: set[str], options: Options
-) -> None:
+def _require_ranges(axes: Mapping[Axis, Sum], profiles: list[dict[str, Range]], typed: set[str]) -> None:
     """Refuse a size that the user named, or gave a range in one profile, and that lacks a range somewhere."""
     for axis, total in axes.items():
         for name in total.names:
@@ -137,7 +135,7 @@ def _require_ranges(
                     "Give it one in each profile, or one for all of them with --size or --input.",
                 )
             if lacking and name in typed:
-                others = [each for each in names_in(options.typed_inputs) if each != name]
+                others = sorted({*typed, BATCH} - {name})
                 remedy = f"{suggestion(name, others)} Give its range, as in --size {name}=1..64."
                 raise InputError(f"--input {axis.input}: the size '{name}' has no range.", remedy.strip())
         if any((reached := total.range_in(ranges)) and reached.min < 0 for ranges in profiles):
