@@ -117,7 +117,7 @@ def test_complex_output_is_refused(bench):
 def test_size_that_depends_on_the_data_names_its_node_and_a_cut(bench):
     def model(x):
         logits = small_cnn(x)
-        return tf.tile(logits, [1, tf.cast(tf.abs(logits[0, 0]), "int32", "count") + 1])
+        return tf.pad(logits, [[0, 0], [0, tf.cast(tf.abs(logits[0, 0]), "int32", "count") + 1]])
 
     message = refusal(bench, bench.frozen(model, x=batch_of(4, 4, 3)))
     assert re.match(r"TensorRT would build .* at node 'count'", message)

@@ -37,14 +37,19 @@ class _Family(NamedTuple):
 # Ops that nothing maps and that users often meet.
 _FAMILIES = [
     _Family(
-        "Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff DenseToDenseSetOperation SparseFillEmptyRows",
+        "Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff DenseToDenseSetOperation",
         "the length of its result depends on the data",
         KEEP_A_MASK,
     ),
     _Family(
-        "CTCGreedyDecoder CTCBeamSearchDecoder",
-        "the length of its result depends on the data",
-        "Return the logits, and decode them on the host.",
+        "SparseFillEmptyRows",
+        "its entries can be followed only into an embedding lookup or a segment sum",
+        "Keep the ids in a dense matrix that is padded with -1, and make the sparse tensor just before the lookup.",
+    ),
+    _Family(
+        "CTCBeamSearchDecoder",
+        "a beam search keeps a tree of prefixes, which TensorRT can't",
+        "Return the logits and search on the host, or decode greedily, which does convert.",
     ),
     _Family(
         "Svd Qr Eig SelfAdjointEig SelfAdjointEigV2 Lu MatrixSquareRoot MatrixLogarithm MatrixSolveLs TridiagonalSolve",

@@ -8,6 +8,7 @@ import numpy as np
 
 from trtprep.errors import IdleFlagError, InputError, listing, suggestion
 from trtprep.freeze.selection import Edge, Padding, Selection
+from trtprep.freeze.varying_axes import varying_axis
 from trtprep.graph.ir import Mark, Value
 from trtprep.graph.model import Model
 from trtprep.graph.order import tidy
@@ -89,14 +90,14 @@ def _adapt_input(param: Value, dtype: str, order: tuple[int, ...] | None, build:
 
 
 def _pad_output(model: Model, selection: Selection, name: str, length: int, stage: Stage) -> None:
-    """Cut or pad an output's first open axis to `length`, and add the output NAME_count for how much is filled."""
+    """Cut or pad an output's varying axis to `length`, and add the output NAME_count for how much is filled."""
     value = model.outputs[name]
     count_name = f"{name}_count"
     if value.shape is None or None not in value.shape:
         raise InputError(f"--pad-output: '{name}' has no axis of varying length.", "Drop the flag.")
     if count_name in selection.edges:
         raise InputError(f"--pad-output: the name '{count_name}' is taken.", "Free it with --rename.")
-    axis = value.shape.index(None)
+    axis = varying_axis(model, name)
     rank = len(value.shape)
 
     build = Builder(model.graph, f"{name}/padded")

@@ -10,6 +10,7 @@ import pytest
 
 from trtprep.graph.ir import Graph
 from trtprep.passes.lengths.arithmetic import Arithmetic, Length, Unknown
+from trtprep.passes.lengths.dependence import Dependence
 from trtprep.passes.loops.analysis import Declined
 from trtprep.tfbridge.builder import Builder
 
@@ -21,8 +22,9 @@ class Sketch(Builder):
 
     def __init__(self):
         super().__init__(Graph())
-        self.by_data = set()
-        self.arithmetic = Arithmetic(self.by_data)
+        dependence = Dependence(Graph())
+        self.by_data = dependence.by_data
+        self.arithmetic = Arithmetic(dependence)
 
     def input(self, shape=(), dtype="int32"):
         return self.graph.add_param("x", dtype, shape)

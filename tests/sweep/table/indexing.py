@@ -13,6 +13,7 @@ from tests.sweep.rows import (
     Open,
     W,
     among,
+    between,
     exactly,
     ints,
     row,
@@ -61,6 +62,27 @@ def lookup(_, keys, size, values):
         )
     tf.compat.v1.get_default_graph().made["table"] = table
     return table.lookup(keys), table.size() + tf.size(keys, tf.int64)
+
+
+def on_sparse(op, dense, *others, **options):
+    sparse = tf.sparse.from_dense(dense)
+    return op(sparse.indices, sparse.values, sparse.dense_shape, *others, **options)
+
+
+def with_new_values(op, dense, other):
+    return tf.sparse.to_dense(tf.sparse.from_dense(dense).with_values(on_sparse(op, dense, other)))
+
+
+def through_sparse(op, dense, *others):
+    return tf.sparse.to_dense(op(tf.sparse.from_dense(dense), *others))
+
+
+def on_ragged(op, ids, **options):
+    return op(tf.RaggedTensor.from_tensor(ids, padding=0), **options)
+
+
+def look_up(op, ids):
+    return op(tf.reshape(tf.range(12.0), [3, 4]), tf.sparse.from_dense(ids))
 
 
 ROWS = [
@@ -167,6 +189,18 @@ ROWS = [
     *row("StridedSliceGrad", [5, 6], [1, 0], [4, 6], Each([1, 2], [1, -2]), x(3, 3), begin_mask=2, end_mask=2),
     *row("StridedSliceGrad", [5, 6], ints(0, 4, 2), [0, 0], [1, 1], x(5), begin_mask=1, end_mask=1, shrink_axis_mask=2),
     *row("SparseToDense", exactly([1, 3], "int32"), [5], x(2), 0.0),
+    *row("SparseReduceSum SparseReduceMax", x(N, 5), Each([0], [-1]), keep_dims=BOTH, via=on_sparse),
+    *row("SparseTensorDenseAdd", x(3, 5), x(3, 5), via=on_sparse),
+    *row("SparseDenseCwiseMul SparseDenseCwiseAdd SparseDenseCwiseDiv", x(N, 5), between(1, 2, 5), via=with_new_values),
+    *row("SparseBincount", ints(0, 4, N, 5), np.int32(4), np.zeros(0, "float32"), binary_output=BOTH, via=on_sparse),
+    *row("sparse.reshape", x(N, 6), Each([-1, 3], [2, -1]), via=through_sparse),
+    *row("sparse.slice", x(N, 6), [0, 1], [2, 4], via=through_sparse),
+    *row("sparse.transpose", x(N, 6), via=through_sparse),
+    *row("RaggedTensor.to_tensor", ints(0, 3, N, 5), shape=Each([None, 3], [2, 7]), via=on_ragged),
+    *row("RaggedTensor.to_sparse", ints(0, 3, N, 5), via=lambda op, ids: tf.sparse.reduce_sum(on_ragged(op, ids), 1)),
+    *row("math.bincount", ints(0, 3, N, 5), minlength=3, maxlength=3, axis=-1, via=on_ragged),
+    *row("ragged.range", ints(0, 5, N), via=lambda op, ends: op(tf.minimum(ends, 4)).to_tensor(shape=[None, 4])),
+    *row("nn.safe_embedding_lookup_sparse", ints(-1, 3, N, 5, dtype="int64"), via=look_up),
     *row("DynamicPartition", x(5, N), [2, 0, 0, 2, 0], num_partitions=3, dtypes=SOME),
     *row("DynamicPartition", x(2, 2, 3), [[1, 0], [0, 1]], num_partitions=2),
     *row("DynamicPartition", x(N, 2), ints(0, 2, N), num_partitions=2, refused=True),

@@ -32,6 +32,11 @@ def first(count):
     return lambda op, *arguments, **attrs: op(*arguments, **attrs)[:count]
 
 
+def dense_labels(op, logits, lengths, **options):
+    indices, labels, shape, scores = op(logits, lengths, **options)
+    return tf.sparse.to_dense(tf.SparseTensor(indices, labels, [shape[0], 6]), -1), shape, scores
+
+
 ROWS = [
     *row(
         "Conv2D",
@@ -213,7 +218,7 @@ ROWS = [
     *row("nn.sigmoid_cross_entropy_with_logits nn.log_poisson_loss", between(0, 1, N, 5), x(N, 5)),
     *row("nn.weighted_cross_entropy_with_logits", between(0, 1, N, 5), x(N, 5), 2.0),
     *row("nn.dropout", FIXED, 0.0),
-    *row("CTCGreedyDecoder", x(6, 2, 4), [6, 4], refused=True),
+    *row("CTCGreedyDecoder", x(6, N, 4), ints(0, 7, N), merge_repeated=BOTH, blank_index=Each(-1, 0), via=dense_labels),
     *row("CTCBeamSearchDecoder", x(6, 2, 4), [6, 4], beam_width=3, top_paths=1, refused=True),
     *row(
         "nn.conv2d",

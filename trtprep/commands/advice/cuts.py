@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from trtprep.graph.order import ancestors, operands, reachable
 _NOT_NUMBERS = ("string", "variant", "resource")
 # The ops that do most of a network's work, and that should stay in the engine.
 _HEAVY = CONVOLUTION | ops("MatMul BatchMatMul BatchMatMulV2 Einsum Conv2DBackpropInput")
+# The names that TensorFlow gives to the ops which make logits time-major and logarithmic, as a CTC decoder takes them.
+_UNNAMED_STEP_TO_DECODER = re.compile(r"(transpose|log|logsoftmax|add|cast)(_\d+)?", re.IGNORECASE)
 _MOST_ENDS_BESIDE_OUTPUTS = 2
 
 
@@ -51,7 +54,8 @@ def possible_cuts(model: Model, blocked: Collection[Node]) -> list[Cut]:
         if any(value.node in front for value in model.graph.results):
             continue
         kept = {name: value for name, value in model.outputs.items() if value.node not in back}
-        handed_to_host = [value for value in _ends(back, front, fed) if value not in kept.values()]
+        returned = {_past_identities(value) for value in kept.values()}
+        handed_to_host = [value for value in _ends(back, front, fed) if _past_identities(value) not in returned]
         # The host needs the ends to compute the lost outputs. Beside a real output, many would only be clutter.
         is_clutter = bool(kept) and len(handed_to_host) > _MOST_ENDS_BESIDE_OUTPUTS
         for ends in ([],) if is_clutter else (handed_to_host, []):
@@ -95,7 +99,38 @@ def _parts_for_host(
             front.update(before)
         else:
             back.update(after)
+            back.update(dict.fromkeys(_steps_to_decoder(node)))
     return front, back
+
+
+def _steps_to_decoder(decoder: Node) -> list[Node]:
+    """Return the nodes that only prepare a beam search's inputs, so that the cut is at the model's own logits."""
+    if decoder.op != "CTCBeamSearchDecoder":
+        return []
+
+    def is_step(node: Node) -> bool:
+        computed = [value for value in node.inputs if value.known is None]
+        is_unnamed = _UNNAMED_STEP_TO_DECODER.fullmatch(node.name.rpartition("/")[2])
+        return len(computed) == 1 and len(node.output.users) == 1 and bool(is_unnamed)
+
+    def earlier_steps(node: Node) -> list[Node]:
+        return [value.node for value in node.inputs if is_step(value.node)]
+
+    def past_sizes(value: Value) -> Iterable[Value]:
+        return () if value.op == "Shape" else value.node.inputs
+
+    steps = list(reachable([decoder], earlier_steps))
+    # Lengths that only say how many frames there are need not be outputs.
+    of_lengths = reachable(decoder.inputs[1:], past_sizes)
+    if not any(value.op == "Input" for value in of_lengths):
+        steps += [value.node for value in of_lengths if len(value.users) == 1]
+    return steps
+
+
+def _past_identities(value: Value) -> Value:
+    while value.op == "Identity":
+        value = value.node.inputs[0]
+    return value
 
 
 def _outermost(node: Node) -> Node:

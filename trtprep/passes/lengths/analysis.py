@@ -10,7 +10,7 @@ it is, for a target that can run it or for the refusal.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.kinds import NMS, SIZE_INPUTS
@@ -18,7 +18,11 @@ from trtprep.graph.order import operands, reachable, tidy
 from trtprep.options.shapes import flag_text
 from trtprep.passes.definitions import graph_pass
 from trtprep.passes.editor import Editor
-from trtprep.passes.lengths.length_rules import STARTING_RULES
+from trtprep.passes.lengths.arithmetic import Length
+from trtprep.passes.lengths.dependence import MEASURING, Dependence, is_sized_by_contents
+from trtprep.passes.lengths.first_rows import rows_kept_after
+from trtprep.passes.lengths.length_rules import NOT_BY_DATA
+from trtprep.passes.lengths.padded import MOST_ROWS
 from trtprep.passes.lengths.set_rules import SET_RULES
 from trtprep.passes.lengths.twins import NO_RULE, Twins, makes_open_length
 from trtprep.passes.loops.analysis import Declined
@@ -26,6 +30,12 @@ from trtprep.passes.refusals import KEEP_A_MASK, Unsupported
 from trtprep.tfbridge.shapes import ShapeError, infer_graph
 
 _EXAMPLE_ROOM = 100  # what the advice suggests for an output whose length has no bound
+_WORTH_CUTTING = 2  # a bound must be this many times the rows that are kept
+_MADE_TO_SIZE = ("Range", "Fill", "Tile", "BroadcastTo")
+_BOUND_IT = (
+    "Give the length a bound with tf.minimum, tf.clip_by_value or the maxlen of tf.sequence_mask, or slice and pad to "
+    "a fixed length before that node."
+)
 # An ordered set of the nodes that made a length vary. Many values share one, so none is changed once it is stored.
 Origins = dict[Node, None]
 
@@ -39,13 +49,11 @@ def pad_varying_lengths(editor: Editor) -> bool:
     model = editor.model
     changed = False
     while any(map(_may_start, model.graph.walk())):
-        by_data = _depending_on_data(model.graph)
-        started = [node.name for node in _Padder(model.graph, by_data, editor).run()]
+        started = _pad_in([model.graph], editor)
         if not started:  # until then, a loop or a branch may yet get inputs of a fixed length
-            regions = [region for node in model.graph.walk() for region in node.regions.values()]
-            started = [node.name for region in regions for node in _Padder(region, by_data, editor).run()]
-        tidy(model.graph)
-        infer_graph(model.graph)
+            started = _pad_in([region for node in model.graph.walk() for region in node.regions.values()], editor)
+        if not started and model.loops():
+            started = _pad_in([model.graph], editor, starts_at_maps=True)
         if not started:
             break
         editor.stage.record("pad_varying_lengths", "lengths that depend on the data carried as counts", started)
@@ -53,32 +61,26 @@ def pad_varying_lengths(editor: Editor) -> bool:
     return changed
 
 
+def _pad_in(graphs: list[Graph], editor: Editor, starts_at_maps: bool = False) -> list[str]:
+    """Return the names of the origins whose chains were switched over.
+
+    It is cheapest to compute only the rows that the model keeps. Where that fails, a length is padded to its bound.
+    """
+    whole_graph = editor.model.graph
+    for prefers_cuts in (True, False):
+        dependence = Dependence(whole_graph)
+        padders = [_Padder(graph, dependence, editor, prefers_cuts) for graph in graphs]
+        started = [node.name for padder in padders for node in padder.run(starts_at_maps)]
+        tidy(whole_graph)
+        if started:
+            infer_graph(whole_graph)
+        if started or not any(padder.has_cut_by_choice for padder in padders):
+            break
+    return started
+
+
 def _may_start(node: Node) -> bool:
     return node.op in NMS or makes_open_length(node)
-
-
-def _depending_on_data(graph: Graph) -> set[Value]:
-    """Return the values that depend on what the inputs hold, and not only on the inputs' shapes."""
-    by_data = set(graph.params)
-    shaped_by_data: set[Value] = set()
-    for node in graph.walk():
-        inputs = operands(node)
-        by_data.update(value for value in inputs if value.op == "Input")
-        # TensorRT takes the length of a Where for data, even if only sizes decide it, as for a grid of anchors.
-        starts = node.op == "Where" or not by_data.isdisjoint(_deciding_length(node))
-        if starts or not shaped_by_data.isdisjoint(inputs):
-            shaped_by_data.update(value for value in node.outputs if value.static_shape is None)
-        sources = shaped_by_data if node.op in ("Shape", "Size") else by_data
-        if not sources.isdisjoint(inputs):
-            by_data.update(node.outputs)
-    return by_data
-
-
-def _deciding_length(node: Node) -> Sequence[Value]:
-    """Return the inputs whose values decide the length of the result, if this op can start a chain."""
-    if node.op in ("Slice", "StridedSlice", "TopKV2"):
-        return node.inputs[1:]
-    return node.inputs if node.op in STARTING_RULES else ()
 
 
 def _deciding_open_shape(node: Node) -> list[Value]:
@@ -96,30 +98,68 @@ def _may_hold_sizes(value: Value) -> bool:
 class _Padder:
     """Builds the twins in one graph, and switches over the chains that are not stuck."""
 
-    def __init__(self, graph: Graph, by_data: set[Value], editor: Editor) -> None:
+    def __init__(self, graph: Graph, dependence: Dependence, editor: Editor, prefers_cuts: bool) -> None:
         self.graph = graph
         self.editor = editor
-        self.twins = Twins(graph, by_data, editor.model)
+        self.dependence = dependence
+        self.prefers_cuts = prefers_cuts
+        self.has_cut_by_choice = False
+        self.unbounded: Origins = {}
+        self.twins = Twins(graph, dependence, editor.model)
+        self.twins.build.rows_kept = self._rows_kept
         self.replacements = self.twins.replacements
         self.origins: dict[Value, Origins] = {}  # of twins, of replacements, and of the sizes computed from them
         self.stuck: dict[Node, Unsupported] = {}  # origins whose varying length something needs, and why
 
-    def run(self) -> Origins:
-        """Return the origins of the chains that were switched over."""
+    def run(self, starts_at_maps: bool) -> Origins:
+        """Return the origins of the chains that were switched over.
+
+        With `starts_at_maps`, a loop whose steps write tensors of a varying length is an origin too.
+        """
         for node in self.graph.nodes:
-            self._visit(node)
+            self.dependence.update(node)
+            self._visit(node, _may_start(node) or (starts_at_maps and self._writes_varying_items(node)))
+            self.dependence.shaped_by_data.update(each for each in node.outputs if each in self.twins.padded)
+            self.dependence.shaped_by_data.difference_update(each for each in node.outputs if each in self.replacements)
         self._note_varying_results()
         stuck = self._all_stuck_origins()
         for origin in stuck:
             # A chain that is only held back by others is given the reason of the first.
             first_reason = next(iter(self.stuck.values()))
-            self.editor.refusals.not_padded[origin] = self.stuck.get(origin, first_reason)
+            self._refuse(origin, self.stuck.get(origin, first_reason))
         switched: Origins = {}
         for old, new in self.replacements.items():
             if old.uses and stuck.keys().isdisjoint(self.origins[old]):
                 old.replace_with(new)
                 switched |= self.origins[old]
+        if self.graph.owner is None:
+            self._note_cut_outputs(switched)
         return switched
+
+    def _rows_kept(self, node: Node, length: Length) -> int | None:
+        """Return the room at which to cut a new twin, or None if it is to hold every entry."""
+        if node.graph is not self.graph:  # it is being copied out of a branch or a map
+            return None
+        ceiling = length.ceiling
+        has_bound = length.high <= MOST_ROWS or (ceiling is not None and ceiling.fixed is None)
+        # TensorRT can do without padding if the length follows from an input that holds a few sizes.
+        if not has_bound and (is_sized_by_contents(node) or self._origins_of(node.inputs)):
+            # Without a guess the chain gets stuck, but following it shows where, and so what to advise.
+            self.unbounded[node] = None
+            return rows_kept_after(node, self.dependence) or _EXAMPLE_ROOM
+        rows = rows_kept_after(node, self.dependence) if self.prefers_cuts else None
+        if rows is None or length.high <= _WORTH_CUTTING * rows:
+            return None
+        self.has_cut_by_choice = True
+        return rows
+
+    def _refuse(self, origin: Node, why: Unsupported) -> None:
+        refusals = self.editor.refusals
+        refusals.not_padded[origin] = why
+        # The export finds the other origins by their ONNX ops, whereas these map to ops that every target has.
+        is_slice = origin.op in ("Slice", "StridedSlice") and "NonZero" in self.editor.options.target.lacks
+        if (origin.op in _MADE_TO_SIZE or is_slice) and is_sized_by_contents(origin):
+            refusals.not_built[origin] = why
 
     def _all_stuck_origins(self) -> Origins:
         """Chains that end in the same value are switched over together, so one that is stuck holds back the rest."""
@@ -139,11 +179,10 @@ class _Padder:
 
         return reachable(self.stuck, linked_to)
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: Node, may_start: bool) -> None:
         """Build the twins of a node's outputs, or note the chains that get stuck at it."""
         origins = self._origins_of(operands(node))
         reads_twin = any(value in self.twins.padded for value in operands(node))
-        may_start = _may_start(node)
         why = NO_RULE
         if reads_twin or may_start:
             try:
@@ -159,16 +198,41 @@ class _Padder:
                     self.origins[old] = origins
                     self.twins.record(old, new, self.replacements)
                 return
-        if node.op in SET_RULES:  # it is the start of a chain of its own, whatever it reads
+        # These are each the start of a chain of their own, whatever they read.
+        is_start = node.op in SET_RULES or (
+            node.op in _MADE_TO_SIZE and may_start and self._is_sized_by_data(node, why)
+        )
+        if is_start:
             origins = origins | {node: None}
-        if reads_twin or node.op in SET_RULES or self._origins_of(_deciding_open_shape(node)):
+        if reads_twin or is_start or self._origins_of(_deciding_open_shape(node)):
             where = f"can't be carried through node '{node.name}' ({node.op}): {why}"
-            refusal = Unsupported(f"the length of its result depends on the data, and {where}", KEEP_A_MASK)
+            remedy = KEEP_A_MASK if self.unbounded.keys().isdisjoint(origins) else _BOUND_IT
+            refusal = Unsupported(f"the length of its result depends on the data, and {where}", remedy)
             for origin in origins:
                 self.stuck.setdefault(origin, refusal)
-        elif origins:
+        elif origins and (node.op not in MEASURING or node.output in self.dependence.by_data):
             for value in filter(_may_hold_sizes, node.outputs):
                 self.origins[value] = origins
+
+    def _is_sized_by_data(self, node: Node, why_declined: str) -> bool:
+        return why_declined != NOT_BY_DATA and is_sized_by_contents(node)
+
+    def _writes_varying_items(self, node: Node) -> bool:
+        writes = [value.node for value in node.region_results if value.op == "TensorListSetItem"]
+        return any(each.inputs[2] in self.dependence.shaped_by_data for each in writes)
+
+    def _note_cut_outputs(self, switched: Origins) -> None:
+        """Say which outputs --pad-output may cut short."""
+        outputs = self.editor.model.outputs
+        for name in outputs if self.editor.options.padded_outputs else ():
+            count = outputs.get(f"{name}_count")
+            if count and count.op == "Minimum" and not switched.keys().isdisjoint(self._origins_of([count])):
+                (length,), (room,) = map(self.twins.build.lengths, count.node.inputs)
+                if room.fixed is not None and length.high > room.fixed:
+                    self.editor.stage.notice(
+                        f"'{name}' may be longer than {room.fixed}. --pad-output then cuts it, and '{name}_count' "
+                        f"is {room.fixed}."
+                    )
 
     def _origins_of(self, values: Iterable[Value]) -> Origins:
         groups = [self.origins[value] for value in values if self.origins.get(value)]
@@ -191,8 +255,10 @@ class _Padder:
         varying = {name: value for name, value in self.editor.model.outputs.items() if value in self.twins.padded}
         pads = [f"{name}={self.twins.padded[value].room or _EXAMPLE_ROOM}" for name, value in varying.items()]
         flags = flag_text({"pad-output": [f"{name}=LENGTH" for name in varying]})
+        is_bounded = all(self.twins.padded[value].room for value in varying.values())
         return Unsupported(
             f"the length of an output depends on the data, which {self.editor.options.target.title} can't build",
-            f"For padded outputs and their counts, add {flags}.",
+            f"For padded outputs and their counts, add {flags}."
+            + ("" if is_bounded else " A longer result is cut to LENGTH, so choose one that holds your longest."),
             {"pad_output": pads},
         )

@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import ADD, MOVES_DATA, ops
+from trtprep.graph.ir import Node, Size, Value
+from trtprep.graph.kinds import ADD, ELEMENTWISE, MOVES_DATA, ops
 from trtprep.graph.order import postorder
+from trtprep.passes.lengths.dependence import Dependence
+from trtprep.passes.lengths.limits import LimitFinder
 from trtprep.passes.loops.analysis import Declined
 from trtprep.tfbridge.kernels import RunError, evaluate
 
 _MOST_ELEMENTS = 64
+_MOST_SUBSTITUTED = 3  # the most terms in a sum whose unknowns are replaced by their floors and ceilings, and how often
 _COMPARISONS = ops("Greater Less GreaterEqual LessEqual")
 _SELECTS = ops("Select SelectV2")
 _COMPUTING = ADD | _COMPARISONS | _SELECTS | ops("Sub Mul Neg Cast Minimum Maximum")
@@ -33,6 +36,9 @@ class Unknown:
     low: float
     high: float
     varies: bool = True  # with the data, and not only with the inputs' shapes
+    ceilings: tuple[Length, ...] = ()  # lengths that it is at most
+    floors: tuple[Length, ...] = ()  # if any, it is the largest of these
+    is_size: bool = False  # it is the size of the tensor's axis `index`, and not an element
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +86,43 @@ class Length:
 
     @property
     def low(self) -> float:
-        return self.constant + sum(factor * (each.low if factor > 0 else each.high) for each, factor in self.terms)
+        return -(-self).high
 
     @property
     def high(self) -> float:
-        return -(-self).low
+        return self._highest(_MOST_SUBSTITUTED)
+
+    def _highest(self, substitutions: int) -> float:
+        """In 100 - n - max(0, 100 - n), the floor 100 - n in place of the maximum shows that the sum is at most 0."""
+        highest = self.constant + sum(factor * (each.high if factor > 0 else each.low) for each, factor in self.terms)
+        if substitutions and 1 < len(self.terms) <= _MOST_SUBSTITUTED:
+            for unknown, factor in self.terms:
+                rest = self - Length.of(unknown) * factor
+                above = [
+                    (rest + other * factor)._highest(substitutions - 1) for other in unknown.ceilings if factor > 0
+                ]
+                by_floors = [(rest + other * factor)._highest(substitutions - 1) for other in unknown.floors]
+                if factor > 0 and by_floors:  # it equals one of them, and which is not known
+                    by_floors = [max(by_floors)]
+                highest = min([highest, *above, *by_floors])
+        return highest
+
+    @property
+    def ceiling(self) -> Length | None:
+        """A length that is at least this one, and that the inputs' shapes decide."""
+        total = Length(self.constant)
+        for unknown, factor in self.terms:
+            extreme = unknown.high if factor > 0 else unknown.low
+            by_shapes = [each for each in unknown.ceilings if factor > 0 and not each.varies]
+            if not unknown.varies:
+                total += Length.of(unknown) * factor
+            elif math.isfinite(extreme):
+                total += Length(int(extreme)) * factor
+            elif by_shapes:
+                total += by_shapes[0] * factor
+            else:
+                return None
+        return total
 
     @property
     def varies(self) -> bool:
@@ -92,15 +130,32 @@ class Length:
         return any(unknown.varies for unknown, _ in self.terms)
 
 
-_NewUnknown = Callable[[float, float], Length]  # makes the element in question an unknown with these bounds
+def with_ceilings(lengths: Sequence[Length]) -> tuple[Length, ...]:
+    """Return the `ceilings` of an unknown that is at most each of these, with one from shapes if they have any."""
+    by_shapes = (each.ceiling for each in lengths if each.varies and each.high == math.inf)
+    return (*lengths, *(each for each in by_shapes if each is not None))
+
+
+_NewUnknown = Callable[..., Length]  # makes the element in question an unknown, given `Unknown`'s bounds
 
 
 class Arithmetic:
-    """Works out a `Length` for each element of a small tensor. `by_data` has the values that depend on the data."""
+    """Works out a `Length` for each element of a small tensor."""
 
-    def __init__(self, by_data: Container[Value]) -> None:
-        self.by_data = by_data
+    def __init__(self, dependence: Dependence) -> None:
+        self.by_data = dependence.by_data
+        self.limits = LimitFinder(dependence)
         self.found: dict[Value, list[Length]] = {}
+        self._sizes: dict[Size, Length] = {}
+
+    def size(self, size: Size) -> Length:
+        """Return the length for an open size that does not depend on the data."""
+        for each in postorder([size], lambda each: () if each in self._sizes else _givers(each)):
+            if each not in self._sizes:
+                given = {self._sizes[giver].key: self._sizes[giver] for giver in _givers(each)}
+                own = Length.of(Unknown(*each, low=0, high=math.inf, varies=False, is_size=True))
+                self._sizes[each] = given.popitem()[1] if len(given) == 1 else own
+        return self._sizes[size]
 
     def of(self, value: Value) -> list[Length]:
         """Return each element of a small tensor of integers or bools, in row-major order."""
@@ -118,6 +173,10 @@ class Arithmetic:
             return []
         if node.op in _COMPUTING:
             needed = node.inputs
+        elif node.op == "Shape" and value not in self.by_data and _counts_by_one(node.inputs[0]):
+            needed = node.inputs[0].node.inputs[:2]
+        elif node.op == "Prod" and value.rank == 0:
+            needed = node.inputs[:1]
         elif node.op in MOVES_DATA:
             needed = node.inputs[MOVES_DATA[node.op]]
         else:
@@ -128,27 +187,51 @@ class Arithmetic:
         if value.known is not None:
             return [Length(int(each)) for each in value.known.ravel()]
         if self._needs(value):
-            found = self._elementwise(value) if value.op in _COMPUTING else self._moved(value)
+            found: list[Length] | None
+            if value.op == "Shape":
+                (start,), (limit,) = (self.found[each] for each in self._needs(value))
+                found = [limit - start] if (limit - start).low >= 0 else [self._open_size(value, 0)]
+            elif value.op == "Prod":
+                found = _product_of_all(self.found[value.node.inputs[0]])
+            else:
+                found = self._elementwise(value) if value.op in _COMPUTING else self._moved(value)
             if found is not None:
                 return found
         elif value.op == "Shape" and (shape := value.node.inputs[0].shape):
-            return [
-                self._unknown(value, axis, 0, math.inf) if size is None else Length(size)
-                for axis, size in enumerate(shape)
-            ]
-        elif counts_true_elements(value.node):
-            mask = value.node.inputs[0].static_shape
-            return [self._unknown(value, 0, 0, math.inf if mask is None else math.prod(mask))]
+            return [self._open_size(value, axis) if size is None else Length(size) for axis, size in enumerate(shape)]
         return [self._anything(value, index) for index in range(math.prod(value.static_shape or ()))]
 
-    def _unknown(self, value: Value, index: int, low: float, high: float) -> Length:
-        return Length.of(Unknown(value, index, low, high, varies=value in self.by_data))
+    def _unknown(self, value: Value, index: int, low: float, high: float, **others: tuple[Length, ...]) -> Length:
+        ceilings, floors = with_ceilings(others.get("ceilings", ())), others.get("floors", ())
+        return Length.of(Unknown(value, index, low, high, value in self.by_data, ceilings, floors))
+
+    def _open_size(self, shape: Value, axis: int) -> Length:
+        if shape in self.by_data:
+            return self._unknown(shape, axis, 0, math.inf)
+        measured = shape.node.inputs[0]
+        is_joined = measured.op == "ConcatV2" and measured.rank == 1
+        parts = measured.node.inputs[:-1] if is_joined else [measured]
+        sizes = (
+            Length(part.static_shape[axis]) if part.static_shape else self.size(Size(part, axis)) for part in parts
+        )
+        return sum(sizes, Length(0))
 
     def _anything(self, value: Value, index: int) -> Length:
-        """Return an element that only its dtype bounds."""
-        if value.dtype == "bool":
-            return self._unknown(value, index, 0, 1)
-        return self._unknown(value, index, -math.inf, math.inf)
+        """Return an element of which only the limits of its whole tensor are known."""
+        low, high, _ = self.limits.of(value)
+        if high == math.inf and (ceiling := self.highest(value)):
+            return self._unknown(value, index, low, ceiling.high, ceilings=(ceiling,))
+        return self._unknown(value, index, low, high)
+
+    def highest(self, value: Value) -> Length | None:
+        """Return a length of at least 0 that no element is above and that no data decides, if one is known."""
+        _, high, limit = self.limits.of(value)
+        if high < math.inf:
+            return Length(max(int(high), 0))
+        if limit is None:
+            return None
+        ceiling = self.size(limit) if isinstance(limit, Size) else self.of(limit)[0]
+        return ceiling if ceiling.low >= 0 else None
 
     def _elementwise(self, value: Value) -> list[Length] | None:
         node = value.node
@@ -201,6 +284,21 @@ class Arithmetic:
         except RunError:
             return None
         return [numbered[number] for number in moved.ravel()]
+
+
+def _counts_by_one(value: Value) -> bool:
+    return value.op == "Range" and bool(value.node.inputs[2].known == 1)
+
+
+def _givers(size: Size) -> list[Size]:
+    """Return the sizes of the op's inputs of which this one is the broadcast, if the op keeps its inputs' shape."""
+    value = size.value
+    inputs = value.node.inputs[:1] if value.op == "Cumsum" else value.node.inputs
+    if (value.op not in ELEMENTWISE and value.op != "Cumsum") or any(each.shape is None for each in inputs):
+        return []
+    from_end = size.axis - (value.rank or 0)
+    spanning = [each for each in inputs if each.shape and len(each.shape) >= -from_end and each.shape[from_end] != 1]
+    return [Size(each, (each.rank or 0) + from_end) for each in spanning]
 
 
 def counts_true_elements(node: Node) -> bool:
@@ -258,12 +356,21 @@ def _product(a: Length, b: Length) -> Length | None:
     return None
 
 
+def _product_of_all(factors: Sequence[Length]) -> list[Length] | None:
+    product = Length(1)
+    for factor in factors:
+        if (longer := _product(product, factor)) is None:
+            return None
+        product = longer
+    return [product]
+
+
 def _minimum(a: Length, b: Length, unknown: _NewUnknown) -> Length:
     if (a - b).high <= 0:
         return a
     if (a - b).low >= 0:
         return b
-    return unknown(min(a.low, b.low), min(a.high, b.high))
+    return unknown(min(a.low, b.low), min(a.high, b.high), ceilings=(a, b))
 
 
 def _maximum(a: Length, b: Length, unknown: _NewUnknown) -> Length:
@@ -271,7 +378,10 @@ def _maximum(a: Length, b: Length, unknown: _NewUnknown) -> Length:
         return b
     if (a - b).low >= 0:
         return a
-    return unknown(max(a.low, b.low), max(a.high, b.high))
+    # What is above one of the two is above their maximum, if it is above the other too.
+    above = [each.ceiling for each in (a, b)]
+    ceilings = tuple(each for each in above if each and (each - a).low >= 0 and (each - b).low >= 0)
+    return unknown(max(a.low, b.low), max(a.high, b.high), ceilings=ceilings, floors=(a, b))
 
 
 def _select(condition: Length, a: Length, b: Length, unknown: _NewUnknown) -> Length:

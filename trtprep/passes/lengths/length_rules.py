@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import NamedTuple
-
-import numpy as np
 
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import NMS
 from trtprep.passes.lengths.arithmetic import Length
 from trtprep.passes.lengths.padded import (
+    MOST_ROWS,
     Operand,
     Padded,
     PaddingBuilder,
@@ -23,9 +21,12 @@ from trtprep.passes.lengths.padded import (
     whole,
 )
 from trtprep.passes.lengths.row_rules import along_axes, axes_of, by_row, lowest_of
+from trtprep.passes.lengths.scatter_rules import SCATTER_RULES
 from trtprep.passes.lengths.set_rules import SET_RULES
 from trtprep.passes.loops.analysis import Declined
 from trtprep.passes.lowerings.nms import add_suppression
+
+NOT_BY_DATA = "its length does not depend on the data"
 
 
 def _varying_axis(data: Operand, sizes: list[Length]) -> int:
@@ -35,7 +36,7 @@ def _varying_axis(data: Operand, sizes: list[Length]) -> int:
     for axis, size in enumerate(sizes):
         if size.varies:
             return axis
-    raise Declined("its length does not depend on the data")
+    raise Declined(NOT_BY_DATA)
 
 
 def _fixed_except(entries: list[Length], axis: int, instead: int) -> list[int]:
@@ -45,6 +46,8 @@ def _fixed_except(entries: list[Length], axis: int, instead: int) -> list[int]:
 
 def _window(data: Padded, start: Length, length: Length, build: PaddingBuilder) -> Padded:
     """Return `length` entries from `start` on, with no more room than they can need."""
+    if data.is_cut and start.fixed != 0:
+        raise Declined("it needs later entries, and the length has no bound")
     most = length.high
     if data.room is not None and data.room < most:
         most = data.room
@@ -114,16 +117,57 @@ def _range(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[O
     _varying_axis(operands[0], [length])  # declines a length that does not depend on the data
     if step.fixed != 1:
         raise Declined("its step is not 1")
-    places = build.op("AddV2", build.op("Range", 0, bound(length), 1), build.scalar(start))
-    return [Padded(build.cast(places, node.output.dtype), length)]
+    room, is_cut = _new_room(node, length, build)
+    places = build.op("AddV2", build.op("Range", 0, room, 1), build.scalar(start))
+    return [Padded(build.cast(places, node.output.dtype), length, 0, is_cut)]
 
 
 def _fill(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
     sizes = build.lengths(node.inputs[0])
     filler = whole(operands[1])
     axis = _varying_axis(filler, sizes)
-    shape = _fixed_except(sizes, axis, bound(sizes[axis]))
-    return [Padded(build.op("Fill", shape, filler), sizes[axis], axis)]
+    room, is_cut = _new_room(node, sizes[axis], build)
+    return [Padded(build.op("Fill", build.vector(sizes, axis, room), filler), sizes[axis], axis, is_cut)]
+
+
+def _tile(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
+    """Tile the other axes as before. Along an axis that is repeated a varying number of times, gather."""
+    data, times = operands[0], build.lengths(node.inputs[1])
+    axis = _varying_axis(data, times)
+    tiled = build.op("Tile", tensor_of(data), build.vector(times, axis, 1))
+    if isinstance(data, Padded) and times[axis].fixed == 1:
+        return [data._replace(value=tiled)]
+    size = shape_of(tiled)[axis]
+    if isinstance(data, Padded) or not size:
+        raise Declined("it repeats an axis whose size is not fixed")
+    room, is_cut = _new_room(node, times[axis] * size, build)
+    sources = build.op("FloorMod", build.op("Range", 0, room, 1), size)
+    return [Padded(build.op("GatherV2", tiled, sources, axis), times[axis] * size, axis, is_cut)]
+
+
+def _broadcast(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
+    data, sizes = operands[0], build.lengths(node.inputs[1])
+    added_axes = len(sizes) - len(shape_of(tensor_of(data)))
+    if isinstance(data, Padded):
+        axis = data.axis + added_axes
+        if not sizes[axis].equals(data.length):
+            raise Declined("it may repeat the axis that varies")
+        room, is_cut = build.size(data.value, data.axis), data.is_cut
+    else:
+        axis = _varying_axis(data, sizes)
+        if axis >= added_axes and shape_of(data)[axis - added_axes] != 1:
+            raise Declined("its input has that length already")
+        room, is_cut = _new_room(node, sizes[axis], build)
+    return [
+        Padded(build.op("BroadcastTo", tensor_of(data), build.vector(sizes, axis, room)), sizes[axis], axis, is_cut)
+    ]
+
+
+def _new_room(node: Node, length: Length, build: PaddingBuilder) -> tuple[Value, bool]:
+    """Return the room for a tensor that is made from nothing, and whether that cuts it."""
+    if rows := build.rows_kept(node, length):
+        return build.constant(rows, "int32"), True
+    return build.room_for(length), False
 
 
 def _top_k(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
@@ -151,7 +195,7 @@ def _slice(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[O
     starts, sizes = map(build.lengths, node.inputs[1:])
     axis = _varying_axis(operands[0], sizes)
     data = build.padded(operands[0], axis)
-    sliced = build.op("Slice", data.value, _fixed_except(starts, axis, 0), _fixed_except(sizes, axis, -1))
+    sliced = build.op("Slice", data.value, build.vector(starts, axis, 0), build.vector(sizes, axis, -1))
     data = data._replace(value=sliced)
     length = build.if_negative(sizes[axis], data.length - starts[axis], data.room)  # a size of -1 takes the rest
     return [_window(data, starts[axis], length, build)]
@@ -205,7 +249,7 @@ def _strided_slice(node: Node, operands: list[Operand], build: PaddingBuilder) -
         return ends[position]
 
     def unchanged_slice() -> Value:
-        return build.like(node, [value, fixed(starts), fixed(ends), fixed(strides)])[0]
+        return build.like(node, [value, *map(build.vector, (starts, ends, strides))])[0]
 
     data = build.padded(operands[0], _varying_axis(operands[0], [stated_end(each.position) for each in axes]))
     position, result_axis = axes[data.axis]
@@ -215,16 +259,16 @@ def _strided_slice(node: Node, operands: list[Operand], build: PaddingBuilder) -
     is_whole_axis = _is_masked(node, "begin", position) and _is_masked(node, "end", position)
     if is_whole_axis and strides[position].fixed == -1:
         forwards = [value, fixed(starts), fixed(ends), _fixed_except(strides, position, 1)]
-        return [build.reversed(Padded(build.like(node, forwards)[0], data.length, result_axis))]
+        return [build.reversed(data._replace(value=build.like(node, forwards)[0], axis=result_axis))]
     if start.low < 0 or strides[position].fixed != 1:
         raise Declined("it counts from the end, or in steps")
     if _is_masked(node, "shrink_axis", position):
         return [unchanged_slice()]
     end = data.length if _is_masked(node, "end", position) else _resolved_end(ends[position], data.length, build)
-    inputs = [value, _fixed_except(starts, position, 0), _fixed_except(ends, position, 0), fixed(strides)]
+    inputs = [value, build.vector(starts, position), build.vector(ends, position), fixed(strides)]
     whole_axis = {mask: node.attrs[mask] | 1 << position for mask in ("begin_mask", "end_mask")}
     (sliced,) = build.like(node, inputs, **whole_axis)
-    return [_window(Padded(sliced, end, result_axis), start, end - build.smaller(start, end), build)]
+    return [_window(Padded(sliced, end, result_axis, data.is_cut), start, end - build.smaller(start, end), build)]
 
 
 def _resolved_end(end: Length, length: Length, build: PaddingBuilder) -> Length:
@@ -245,8 +289,11 @@ def _pad(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Ope
     filler = [whole(each) for each in operands[2:]]  # only PadV2 has one
     (shift,) = fixed([before[data.axis]])
     total = before[data.axis] + data.length + after[data.axis]
-    value = build.filled(build.with_room(data, max(1, bound(total) - shift)), filler[0] if filler else 0)
-    other_pads = list(zip(fixed(before), _fixed_except(after, data.axis, 0)))
+    if data.is_cut and shift:
+        raise Declined("it moves the entries, and the length has no bound")
+    room = None if data.is_cut else build.room_for(total - Length(shift))
+    value = build.filled(build.with_room(data, room), filler[0] if filler else 0)
+    other_pads = build.op("Reshape", build.vector(pads, 2 * data.axis + 1), [-1, 2])
     return [Padded(build.like(node, [value, other_pads, *filler])[0], total, data.axis)]
 
 
@@ -256,39 +303,22 @@ def _concat(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[
     if axes_of(node, len(first.shape), build) != [first.axis]:
         return along_axes(node, operands, build)
     parts = [build.padded(each, first.axis) for each in operands[:-1]]
-    parts = [part if part.room is not None else build.with_room(part, bound(part.length)) for part in parts]
+    parts = [part if part.room is not None else build.with_room(part, build.room_for(part.length)) for part in parts]
     joined = build.op("ConcatV2", *(part.value for part in parts), first.axis)
-    rooms = [part.room or 0 for part in parts]
     total = sum((part.length for part in parts), Length(0))
+    room = build.size(joined, first.axis)
+    if total.high <= MOST_ROWS:
+        room = build.op("Minimum", room, bound(total))
 
     # Each place in the result reads from further on in `joined`, by the padding of the parts before its own.
     counts = build.op("Pack", *(build.scalar(part.length) for part in parts))
-    ends = build.op("Cumsum", counts, 0)
-    places = np.arange(max(1, int(min(sum(rooms), total.high))), dtype="int32")
-    part_numbers = build.op("Sum", build.cast(build.op("GreaterEqual", places[:, None], ends), "int32"), 1)
-    starts_in_joined = [0, *itertools.accumulate(rooms[:-1])]
-    gaps = build.op("Sub", starts_in_joined, build.op("Sub", ends, counts))
+    rooms = build.op("Pack", *(build.size(part.value, first.axis) for part in parts))
+    places = build.op("Range", 0, room, 1)
+    is_past = build.op("GreaterEqual", build.op("ExpandDims", places, 1), build.op("Cumsum", counts, 0))
+    part_numbers = build.op("Sum", build.cast(is_past, "int32"), 1)
+    gaps = build.op("Cumsum", build.op("Sub", rooms, counts), 0, exclusive=True)
     sources = build.op("AddV2", places, build.take(gaps, part_numbers, 0))
     return [Padded(build.take(joined, sources, first.axis), total, first.axis)]
-
-
-def _sparse_to_dense(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
-    """Scatter the real entries into a flat table. One of the result's sizes may vary."""
-    indices = build.padded(operands[0], 0)
-    sizes = build.lengths(node.inputs[1])
-    axis = next((at for at, size in enumerate(sizes) if size.varies), None)
-    shape = fixed(sizes) if axis is None else _fixed_except(sizes, axis, bound(sizes[axis]))
-    strides = [math.prod(shape[at + 1 :]) for at in range(len(shape))]
-    rows = build.op("Reshape", build.cast(indices.value, "int32"), [-1, len(shape)])
-    targets = build.op("Sum", build.op("Mul", rows, strides), 1)
-    if tensor_of(operands[2]).rank == 0:
-        values = build.op("Fill", build.op("Shape", targets), operands[2])
-    else:
-        values = build.with_room(build.padded(operands[2], 0), indices.room).value
-    table = build.op("Fill", [math.prod(shape)], whole(operands[3]))
-    is_real = build.is_real(Padded(targets, indices.length))
-    dense = build.op("Reshape", build.scattered(values, targets, is_real, table), shape)
-    return [dense if axis is None else Padded(dense, sizes[axis], axis)]
 
 
 def _measure(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
@@ -311,6 +341,8 @@ STARTING_RULES: dict[str, Rule] = {
     "Where": _where,
     "Range": _range,
     "Fill": _fill,
+    "Tile": _tile,
+    "BroadcastTo": _broadcast,
     "TopKV2": _top_k,
     "Slice": _slice,
     "StridedSlice": _strided_slice,
@@ -322,5 +354,5 @@ LENGTH_RULES: dict[str, Rule] = {
     **dict.fromkeys(("Shape", "Size"), _measure),
     "ConcatV2": _concat,
     "Suppress": _suppress_batches,
-    "SparseToDense": _sparse_to_dense,
+    **SCATTER_RULES,
 }

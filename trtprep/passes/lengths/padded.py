@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtprep.graph.ir import Graph, Node, Value
-from trtprep.passes.lengths.arithmetic import Arithmetic, Length, Unknown
+from trtprep.graph.ir import Graph, Node, Size, Value
+from trtprep.passes.lengths.arithmetic import Arithmetic, Length, Unknown, with_ceilings
 from trtprep.passes.loops.analysis import Declined
 from trtprep.tfbridge.builder import Builder
 
@@ -25,6 +25,7 @@ class Padded(NamedTuple):
     value: Value
     length: Length
     axis: int = 0
+    is_cut: bool = False  # the length may pass the room, and then only the first entries are there; see first_rows.py
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -32,8 +33,8 @@ class Padded(NamedTuple):
 
     @property
     def room(self) -> int | None:
-        """The number of entries with the padding, if that is fixed."""
-        return self.shape[self.axis]
+        """The number of entries with the padding, if that is fixed and holds every real entry."""
+        return None if self.is_cut else self.shape[self.axis]
 
 
 Operand = Padded | Value
@@ -78,6 +79,7 @@ class PaddingBuilder(Builder):
         super().__init__(graph)
         self.arithmetic = arithmetic
         self.outside: dict[Value, Value] = {}  # for a value in a branch or a map, its copy
+        self.rows_kept: Callable[[Node, Length], int | None] = lambda node, length: None  # where to cut a new twin
         self._derived: dict[Hashable, Length] = {}
 
     def lengths(self, value: Value) -> list[Length]:
@@ -94,7 +96,8 @@ class PaddingBuilder(Builder):
         if length.constant != 0 or not length.terms:
             parts.append(self.constant(length.constant, "int32"))
         for unknown, factor in length.terms:
-            value = self.cast(self.outside.get(unknown.value, unknown.value), "int32")
+            value = self.outside.get(unknown.value, unknown.value)
+            value = self.size(value, unknown.index) if unknown.is_size else self.cast(value, "int32")
             if value.rank:
                 value = self.op("GatherV2", self.op("Reshape", value, [-1]), unknown.index, 0)
             parts.append(value if factor == 1 else self.op("Mul", value, factor))
@@ -104,6 +107,31 @@ class PaddingBuilder(Builder):
         """Return the length for a scalar that is known to be from 0 to `most`."""
         return Length.of(Unknown(count, index=0, low=0, high=math.inf if most is None else most))
 
+    def counted_up_to(self, count: Value, room: Value) -> Length:
+        """Return the length for a scalar from 0 to `room`, which is a scalar that the inputs' shapes decide."""
+        if room.known is not None:
+            return self.counted(count, int(room.known))
+        ceiling = Length.of(Unknown(room, index=0, low=0, high=math.inf, varies=False))
+        return Length.of(Unknown(count, index=0, low=0, high=math.inf, ceilings=(ceiling,)))
+
+    def room_for(self, length: Length) -> Value:
+        """Add the room that a length needs, which is at least 1 and may be an open size. Decline if there is none."""
+        ceiling = length.ceiling
+        if length.high <= MOST_ROWS or ceiling is None or ceiling.fixed is not None:
+            return self.constant(bound(length), "int32")
+        return self.op("Maximum", self.scalar(ceiling), 1)
+
+    def vector(self, lengths: Sequence[Length], position: int | None = None, instead: Value | int = 0) -> Value:
+        """Add the lengths as a vector, with `instead` at one position. Decline if the others depend on the data."""
+        if any(each.varies for at, each in enumerate(lengths) if at != position):
+            raise Declined("the lengths of two of its axes would vary")
+        entries = [instead if at == position else self.scalar(each) for at, each in enumerate(lengths)]
+        return self.op("Pack", *entries) if entries else self.constant([], "int32")
+
+    def product(self, factors: Sequence[Value]) -> Value:
+        """Multiply int32 scalars."""
+        return functools.reduce(lambda a, b: self.op("Mul", a, b), factors, self.constant(1, "int32"))
+
     def smaller(self, a: Length, b: Length) -> Length:
         """Return the minimum of two lengths, both of which must be at least 0."""
         if (a - b).high <= 0:
@@ -111,17 +139,20 @@ class PaddingBuilder(Builder):
         if (a - b).low >= 0:
             return b
         key = ("smaller", frozenset({a.key, b.key}))
-        return self._once(key, lambda: self.op("Minimum", self.scalar(a), self.scalar(b)), min(a.high, b.high))
+        most = min(a.high, b.high)
+        return self._once(key, lambda: self.op("Minimum", self.scalar(a), self.scalar(b)), most, (a, b))
 
     def at_most(self, length: Length, most: int) -> Length:
         """Return the same number, which is known to be from 0 to `most`, with those bounds."""
-        return self._once(("same", length.key), lambda: self.scalar(length), most)
+        return self._once(("same", length.key), lambda: self.scalar(length), most, (length,))
 
-    def _once(self, key: Hashable, compute: Callable[[], Value], most: float) -> Length:
+    def _once(
+        self, key: Hashable, compute: Callable[[], Value], most: float, ceilings: Sequence[Length] = ()
+    ) -> Length:
         """Give all results of one computation one unknown, so that they are known to be equal."""
         key = (self.graph, key, most)
         if key not in self._derived:
-            self._derived[key] = self.counted(compute(), most)
+            self._derived[key] = Length.of(Unknown(compute(), 0, low=0, high=most, ceilings=with_ceilings(ceilings)))
         return self._derived[key]
 
     def if_negative(self, test: Length, then: Length, most: int | None) -> Length:
@@ -154,8 +185,7 @@ class PaddingBuilder(Builder):
         size = shape_of(operand)[axis]
         if size is not None:
             return Padded(operand, Length(size), axis)
-        open_size = Unknown(self.size(operand, axis), index=0, low=0, high=math.inf, varies=False)
-        return Padded(operand, Length.of(open_size), axis)
+        return Padded(operand, self.arithmetic.size(Size(operand, axis)), axis)
 
     def take(self, table: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
         """Gather, with the indices clipped into range, since those that come from padding may be anything."""
@@ -169,6 +199,8 @@ class PaddingBuilder(Builder):
 
     def reversed(self, padded: Padded) -> Padded:
         """Reverse the real entries. The padding stays at the end."""
+        if padded.is_cut:
+            raise Declined("it needs the last entry, and the length has no bound")
         sources = self.op("Sub", self.scalar(padded.length - Length(1)), self.places(padded.value, padded.axis))
         return padded._replace(value=self.take(padded.value, sources, padded.axis))
 
@@ -182,7 +214,7 @@ class PaddingBuilder(Builder):
             places = self.node("TopKV2", [keys, room], {}).outputs[1]
         else:
             places = self.scattered(self.places(mask, 0), self.op("Cumsum", is_true, 0, exclusive=True), mask)
-        return Padded(places, self.counted(self.op("Sum", is_true, 0), room))
+        return Padded(places, self.counted_up_to(self.op("Sum", is_true, 0), self.size(mask, 0)))
 
     def scattered(self, values: Value, targets: Value, mask: Value, table: Value | None = None) -> Value:
         """Write a vector's values to their targets in `table`, or in zeros of its size, where the mask is true."""
@@ -193,9 +225,11 @@ class PaddingBuilder(Builder):
         with_spare = self.op("ConcatV2", table, self.constant([0], table.dtype), 0)
         return self.op("StridedSlice", self.op("TensorScatterUpdate", with_spare, targets, values), [0], [-1], [1])
 
-    def with_room(self, padded: Padded, room: int | None, start: Length = _ZERO) -> Padded:
+    def with_room(self, padded: Padded, room: Value | int | None, start: Length = _ZERO) -> Padded:
         """Cut or extend the padding, so that the tensor holds `room` entries from `start` on. None keeps its room."""
-        if padded.room == room and start.fixed == 0:
+        if isinstance(room, Value) and room.known is not None:
+            room = int(room.known)
+        if room in (None, padded.shape[padded.axis]) and start.fixed == 0:
             return padded
         places = self.op("Range", 0, self.size(padded.value, padded.axis) if room is None else room, 1)
         return padded._replace(value=self.take(padded.value, self.op("AddV2", places, self.scalar(start)), padded.axis))

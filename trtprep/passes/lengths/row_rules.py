@@ -8,18 +8,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.kinds import AXIS_INPUT, BATCH_NORM, CONVOLUTION, ELEMENTWISE, INTERPOLATING_RESIZE, MOVES_DATA, ops
+from trtprep.graph.kinds import AXIS_INPUT, CONVOLUTION, ELEMENTWISE, INTERPOLATING_RESIZE, MOVES_DATA, ops
 from trtprep.passes.lengths.arithmetic import Length, counts_true_elements
 from trtprep.passes.lengths.padded import Operand, Padded, PaddingBuilder, Rule, fixed, shape_of, tensor_of, whole
+from trtprep.passes.lengths.reshape_rule import reshape
 from trtprep.passes.loops.analysis import Declined
 
-_DIVIDING = ops("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod")
+DIVIDING = ops("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod")
 _NEVER_BROADCASTS = ops("Select AddN BiasAdd ClipByValue")  # but for scalars
 _ADDS_AXIS = ops("ExpandDims Pack OneHot")
 _REMOVES_AXES = ops("Unpack Squeeze ArgMax ArgMin")
 # Each row of their result depends only on the same row of their first input, if that has two axes or more.
-_BY_ROW = CONVOLUTION | BATCH_NORM | INTERPOLATING_RESIZE
-_BY_ROW |= ops("MatMul Softmax LogSoftmax MaxPool AvgPool ResizeNearestNeighbor DepthToSpace SpaceToDepth LRN")
+BY_ROW = CONVOLUTION | INTERPOLATING_RESIZE
+BY_ROW |= ops("MaxPool AvgPool ResizeNearestNeighbor DepthToSpace SpaceToDepth LRN")
+MATMULS = ops("MatMul BatchMatMul BatchMatMulV2")
 # What the padding must hold so as not to change the result.
 _NEUTRAL = {"Sum": 0, "Any": 0, "Cumsum": 0, "Prod": 1, "All": 1, "Cumprod": 1}
 
@@ -31,7 +33,16 @@ def alike(operands: Sequence[Operand], build: PaddingBuilder) -> tuple[Padded, l
     """
     padded = [each for each in operands if isinstance(each, Padded)]
     first = min(padded, key=lambda each: math.inf if each.room is None else each.room)
-    return first, [build.with_room(each, first.room).value if isinstance(each, Padded) else each for each in operands]
+    room = build.size(first.value, first.axis)
+
+    def fitted(operand: Operand) -> Value:
+        return (
+            build.with_room(operand, room).value
+            if isinstance(operand, Padded) and operand is not first
+            else tensor_of(operand)
+        )
+
+    return first, list(map(fitted, operands))
 
 
 def elementwise(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
@@ -50,14 +61,14 @@ def elementwise(node: Node, operands: list[Operand], build: PaddingBuilder) -> l
         if isinstance(each, Padded) or (axis >= 0 and shape_of(each)[axis] != 1)
     }
     broadcasts = node.op not in _NEVER_BROADCASTS
-    matched = dict(zip(spanning, _with_one_length(list(spanning.values()), build, broadcasts)))
+    matched = dict(zip(spanning, with_one_length(list(spanning.values()), build, broadcasts)))
     first, values = alike([matched.get(position, each) for position, each in enumerate(operands)], build)
-    if node.op in _DIVIDING and not node.output.is_float and 1 in matched:
+    if node.op in DIVIDING and not node.output.is_float and 1 in matched:
         values[1] = build.filled(matched[1]._replace(value=values[1]), 1)  # an integer division by 0 would fail
     return [Padded(value, first.length, max(axes)) for value in build.like(node, values)]
 
 
-def _with_one_length(parts: list[Padded], build: PaddingBuilder, broadcasts: bool = False) -> list[Padded]:
+def with_one_length(parts: list[Padded], build: PaddingBuilder, broadcasts: bool = False) -> list[Padded]:
     """Give the same length and room to an op's operands, whose lengths may not be known to be equal.
 
     TensorFlow fails unless they are equal, or the op broadcasts and repeats an entry that is alone.
@@ -71,7 +82,8 @@ def _with_one_length(parts: list[Padded], build: PaddingBuilder, broadcasts: boo
         for other in (each for each in parts if each is not tightest):
             count = build.op("SelectV2", build.op("Equal", count, 1), build.scalar(other.length), count)
             room = build.op("Maximum", room, build.size(other.value, other.axis))
-        length = build.counted(count, max(each.room or math.inf for each in parts))
+        is_cut = any(each.is_cut for each in parts)
+        length = build.counted(count, None) if is_cut else build.counted_up_to(count, room)
     places = build.op("Range", 0, room, 1)
     results = []
     for part in parts:
@@ -85,9 +97,7 @@ def by_row(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[O
     """The op runs on the padding too, which must be whole rows of its first input."""
     data = build.padded(operands[0], 0)
     others = [whole(each) for each in operands[1:]]
-    mixes_rows = node.attrs.get("transpose_a") or node.attrs.get("is_training")
-    returns_statistics = node.op in BATCH_NORM and any(value.uses for value in node.outputs[1:])
-    if len(data.shape) < 2 or mixes_rows or returns_statistics:
+    if len(data.shape) < 2:
         raise Declined("it mixes the entries")
     return [data._replace(value=value) for value in build.like(node, [data.value, *others])]
 
@@ -112,7 +122,7 @@ def along_axes(node: Node, operands: list[Operand], build: PaddingBuilder) -> li
     axis = next(each.axis for each in operands if isinstance(each, Padded))
     if node.op in ("ConcatV2", "Pack"):
         joined = [build.padded(each, axis) for each in operands[MOVES_DATA[node.op]]]
-        operands = [*_with_one_length(joined, build), *operands[len(joined) :]]
+        operands = [*with_one_length(joined, build), *operands[len(joined) :]]
     first, values = alike(operands, build)
     axes = axes_of(node, len(first.shape), build)
     if node.op in _ADDS_AXIS:
@@ -167,36 +177,15 @@ def _transpose(node: Node, operands: list[Operand], build: PaddingBuilder) -> li
     return [Padded(build.like(node, values)[0], first.length, order.index(first.axis))]
 
 
-def _tile(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
-    first = operands[0]
-    times = fixed(build.lengths(node.inputs[1]))
-    if not isinstance(first, Padded) or times[first.axis] != 1:
-        raise Declined("it repeats the axis that varies")
-    return [first._replace(value=build.op("Tile", first.value, times))]
-
-
-def _reshape(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
-    """An entry may split into several. Only axes of size 1 may come before the one that varies."""
-    data = operands[0]
-    target = build.lengths(node.inputs[1])
-    if not isinstance(data, Padded):
-        raise Declined("it has other open sizes")
-    leading_shape, entry_shape = data.shape[: data.axis], data.shape[data.axis + 1 :]
-    if None in entry_shape or any(size != 1 for size in leading_shape):
-        raise Declined("it has other open sizes")
-    entry_size = math.prod(size for size in entry_shape if size is not None)
-    if entry_size and all(size.fixed and size.fixed > 0 for size in target):  # the op fails at any other length
-        count = math.prod(fixed(target)) // entry_size
-        return [build.op("Reshape", build.with_room(data, count).value, fixed(target))]
-    axis = next((at for at, size in enumerate(target) if size.fixed != 1), 0)
-    new_shape = fixed(target[axis + 1 :])  # of one entry
-    if -1 in new_shape and target[axis].equals(data.length):
-        other_sizes = -math.prod(new_shape)
-        new_shape[new_shape.index(-1)] = entry_size // other_sizes
-    if not target or min([entry_size, *new_shape]) < 1 or entry_size % math.prod(new_shape) != 0:
-        raise Declined("it joins entries")
-    result = build.op("Reshape", data.value, [1] * axis + [-1, *new_shape])
-    return [Padded(result, data.length * (entry_size // math.prod(new_shape)), axis)]
+def _search(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
+    """The padding of a sorted sequence gets the highest value, and each place that is found stops at its length."""
+    sequence, values = operands
+    if any(isinstance(each, Padded) and each.axis != 1 for each in operands):
+        raise Declined("the number of its sequences varies")
+    (found,) = build.like(node, [build.filled(sequence, _highest_of(tensor_of(sequence).dtype)), tensor_of(values)])
+    if isinstance(sequence, Padded):
+        found = build.op("Minimum", found, build.cast(build.scalar(sequence.length), found.dtype))
+    return [values._replace(value=found) if isinstance(values, Padded) else found]
 
 
 def _gather(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
@@ -223,7 +212,9 @@ def _gather(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[
 
 def _gather_nd(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
     table, indices = operands
-    if any(isinstance(each, Padded) and each.axis != 0 for each in operands) or tensor_of(indices).rank == 1:
+    is_along_coordinates = isinstance(indices, Padded) and indices.axis == len(indices.shape) - 1
+    picked_axes = shape_of(tensor_of(indices))[-1] or 0
+    if is_along_coordinates or (isinstance(table, Padded) and table.axis >= picked_axes):
         raise Declined("it does not pick entries")
     result = build.op("GatherNd", tensor_of(table), build.filled(indices, 0))
     return [indices._replace(value=result) if isinstance(indices, Padded) else result]
@@ -232,19 +223,21 @@ def _gather_nd(node: Node, operands: list[Operand], build: PaddingBuilder) -> li
 def _crop(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
     """The padding asks for an empty box of the first image, which is always there."""
     image, size = whole(operands[0]), whole(operands[3])
-    first, values = alike(_with_one_length([build.padded(each, 0) for each in operands[1:3]], build), build)
+    first, values = alike(with_one_length([build.padded(each, 0) for each in operands[1:3]], build), build)
     boxes, image_numbers = (build.filled(first._replace(value=value), 0) for value in values)
     return [first._replace(value=build.like(node, [image, boxes, image_numbers, size])[0])]
 
 
 def _list_of_rows(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
     """The twin of a list is the twin of its stacked elements, so making a list and stacking it change nothing."""
-    if not isinstance(operands[0], Padded) or operands[0].axis != 0:
+    if not isinstance(operands[0], Padded) or (operands[0].axis != 0 and node.op != "TensorListStack"):
         raise Declined("the length of the list's elements varies")
     return operands[:1]
 
 
 def _list_item(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
+    if isinstance(operands[0], Padded) and operands[0].axis != 0:
+        raise Declined("the length of the list's elements varies")
     rows = tensor_of(operands[0])
     if rows.op == "TensorListFromTensor":
         rows = rows.node.inputs[0]
@@ -255,13 +248,13 @@ def _list_item(node: Node, operands: list[Operand], build: PaddingBuilder) -> li
 
 ROW_RULES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE | _NEVER_BROADCASTS, elementwise),
-    **dict.fromkeys(_BY_ROW, by_row),
+    **dict.fromkeys(BY_ROW, by_row),
     **dict.fromkeys(AXIS_INPUT.keys() | ops("Pack Unpack Squeeze OneHot"), along_axes),
     **dict.fromkeys(("Gather", "GatherV2"), _gather),
     "EnsureShape": lambda node, operands, build: operands,
     "Transpose": _transpose,
-    "Tile": _tile,
-    "Reshape": _reshape,
+    **dict.fromkeys(("LowerBound", "UpperBound"), _search),
+    "Reshape": reshape,
     "GatherNd": _gather_nd,
     "CropAndResize": _crop,
     **dict.fromkeys(("TensorListFromTensor", "TensorListStack"), _list_of_rows),

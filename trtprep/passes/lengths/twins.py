@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.kinds import NMS
@@ -12,7 +12,10 @@ from trtprep.graph.order import operands, postorder
 from trtprep.passes.branches.facts import SizeFacts
 from trtprep.passes.branches.guard_builder import GuardBuilder
 from trtprep.passes.branches.guards import add_guarded
-from trtprep.passes.lengths.arithmetic import Arithmetic
+from trtprep.passes.lengths.arithmetic import Arithmetic, Length
+from trtprep.passes.lengths.dependence import Dependence
+from trtprep.passes.lengths.first_rows import NO_BOUND, keep_cut
+from trtprep.passes.lengths.layer_rules import LAYER_RULES
 from trtprep.passes.lengths.length_rules import LENGTH_RULES, STARTING_RULES
 from trtprep.passes.lengths.padded import Operand, Padded, PaddingBuilder, bound, tensor_of
 from trtprep.passes.lengths.row_rules import ROW_RULES
@@ -21,7 +24,7 @@ from trtprep.passes.loops.regions import StepResult, scan
 from trtprep.tfbridge.builder import Builder
 from trtprep.tfbridge.ops import is_pure
 
-RULES = ROW_RULES | LENGTH_RULES
+RULES = ROW_RULES | LAYER_RULES | LENGTH_RULES
 NO_RULE = "there is no rule for this op"
 
 
@@ -32,21 +35,24 @@ def makes_open_length(node: Node) -> bool:
 class Twins:
     """Adds nodes beside the graph's own, and changes none of those."""
 
-    def __init__(self, graph: Graph, by_data: Container[Value], model: Model) -> None:
+    def __init__(self, graph: Graph, dependence: Dependence, model: Model) -> None:
         self.model = model
-        self.build = PaddingBuilder(graph, Arithmetic(by_data))
+        self.dependence = dependence
+        self.build = PaddingBuilder(graph, Arithmetic(dependence))
         self.guards: GuardBuilder | None = None  # while a branch that may not be taken is being copied
         self.padded: dict[Value, Padded] = {}
         self.replacements: dict[Value, Value] = {}  # for the values of this graph at which a chain ends
 
     def record(self, old: Value, new: Operand, replacements: dict[Value, Value]) -> None:
         """Keep a rule's result as a twin, or in `replacements` if its length is fixed again."""
+        if isinstance(new, Padded) and new.length.terms and new.length.low == new.length.high:
+            new = new._replace(length=Length(int(new.length.low)))
         if not isinstance(new, Padded):
             replacements[old] = new
-        elif new.length.fixed in (None, 0):  # an empty tensor keeps its padding too
+        elif new.length.varies or new.length.fixed == 0:  # an empty tensor keeps its padding too
             self.padded[old] = new
         else:
-            replacements[old] = self.build.with_room(new, new.length.fixed).value
+            replacements[old] = self.build.with_room(new, self.build.scalar(new.length)).value
 
     def _operand(self, value: Value) -> Operand:
         """Return what the twins read in place of one of the model's values."""
@@ -59,13 +65,16 @@ class Twins:
     def apply_rule(self, node: Node) -> Sequence[Operand]:
         """Add what stands for the node's outputs, or decline."""
         self.build.name = node.name
+        if node.regions and any(self.padded[value].is_cut for value in operands(node) if value in self.padded):
+            raise Declined(NO_BOUND)
         if node.op == "If":
             return self._both_branches(node)
         if node.op == "While":
             return self._map_loop(counted(node))
         if node.op not in RULES:
             raise Declined(NO_RULE)
-        return RULES[node.op](node, [self._operand(value) for value in node.inputs], self.build)
+        inputs = [self._operand(value) for value in node.inputs]
+        return keep_cut(node, inputs, RULES[node.op](node, inputs, self.build), self.build)
 
     def _both_branches(self, node: Node) -> list[Operand]:
         """Replace an If by both of its branches, computed outside it, and a select for each result."""
@@ -110,6 +119,7 @@ class Twins:
         items = [loop.item_written(position, loop.count(build)) for position in loop.others]
         steps = functools.reduce(build.smaller, (build.lengths(limit)[0] for limit in loop.limits))
         count, outer = build.scalar(steps), build.graph
+        varying: dict[int, Padded] = {}  # those of the items whose length varies
 
         def step(inside: Builder, rows: list[Value], state: list[Value], number: Value) -> StepResult:
             build.graph = inside.graph
@@ -117,9 +127,10 @@ class Twins:
             for index in loop.indices:
                 build.outside[index] = build.cast(number, index.dtype)
             written = self._copy_region(body, items, is_real)
-            if any(isinstance(each, Padded) for each in written):
+            varying.update((at, each) for at, each in enumerate(written) if isinstance(each, Padded))
+            if varying and (steps.varies or not all(each.room for each in varying.values())):
                 raise Declined("the length of what each step writes varies")
-            return StepResult([], list(map(tensor_of, written)))
+            return StepResult([], [*map(tensor_of, written), *(build.scalar(each.length) for each in varying.values())])
 
         try:
             room = build.constant(bound(steps), "int32") if steps.varies else count
@@ -131,6 +142,10 @@ class Twins:
         }
         for position, rows in zip(loop.others, stacked):
             outputs[position] = Padded(rows, steps) if steps.varies else build.op("TensorListFromTensor", rows, -1)
+        for (at, item), lengths in zip(varying.items(), stacked[len(items) :]):
+            # A list can only be stacked if its items are equally long, and no other op has a rule for this twin.
+            length = build.counted(build.op("Maximum", build.op("Max", lengths, 0), 0), item.room)
+            outputs[loop.others[at]] = Padded(stacked[at], length, item.axis + 1)
         return [outputs[position] for position in range(len(node.outputs))]
 
     def _copy_region(self, region: Graph, wanted: Sequence[Value], taken: Value | None = None) -> list[Operand]:
@@ -153,10 +168,13 @@ class Twins:
             self.guards = outer
         return [self._operand(value) for value in wanted]
 
+    def _starts_chain(self, node: Node) -> bool:
+        return makes_open_length(node) and node.output in self.dependence.shaped_by_data
+
     def _copy_node(self, node: Node) -> Sequence[Operand]:
         """The copy runs even when its branch is not taken, so it must be safe on any data."""
         inputs = [self._operand(value) for value in operands(node)]
-        has_own_rule = node.op in NMS or node.op in ("If", "TensorListGetItem") or makes_open_length(node)
+        has_own_rule = node.op in NMS or node.op in ("If", "TensorListGetItem") or self._starts_chain(node)
         if has_own_rule or any(isinstance(each, Padded) for each in inputs):
             return self.apply_rule(node)
         if not is_pure(node.op):

@@ -15,13 +15,13 @@ from trtprep.passes.editor import Editor
 from trtprep.passes.lowerings.tracing import Tensor, array_of, lowering, product, rank, sizes
 from trtprep.passes.refusals import Unsupported
 
-_STITCH = ops("DynamicStitch ParallelDynamicStitch")
+STITCH = ops("DynamicStitch ParallelDynamicStitch")
 _GATHER = ops("Gather GatherV2")
 # Each row of their result depends only on the same row of their first input, if that has two axes or more.
 _ROW_BY_ROW = CONVOLUTION | BATCH_NORM | ops("MatMul BiasAdd Softmax LogSoftmax MaxPool AvgPool")
 
 
-@rewrite("partitions that are stitched back turned into selects", _STITCH)
+@rewrite("partitions that are stitched back turned into selects", STITCH)
 def select_instead_of_stitch(node: Node, editor: Editor) -> Value | None:
     """Stitch(Partition(range, p), [f(part 0), g(part 1)])  becomes  where(p == 0, f(x), g(x)).
 
@@ -31,7 +31,7 @@ def select_instead_of_stitch(node: Node, editor: Editor) -> Value | None:
     count = len(node.inputs) // 2
     places, parts = node.inputs[:count], node.inputs[count:]
     split = places[0].node
-    if split.op != "DynamicPartition" or list(places) != split.outputs or not _counts_up(split.inputs[0]):
+    if split.op != "DynamicPartition" or list(places) != split.outputs or not counts_up(split.inputs[0]):
         return None
     choice = split.inputs[1]
     result = None
@@ -47,7 +47,7 @@ def select_instead_of_stitch(node: Node, editor: Editor) -> Value | None:
     return result
 
 
-def _counts_up(value: Value) -> bool:
+def counts_up(value: Value) -> bool:
     """Is the value 0, 1, 2 and so on?"""
     if value.op == "Range":
         start, _, step = value.node.inputs
@@ -128,7 +128,7 @@ def partition_by_gathers(node: Node, data: Tensor, choice: Tensor) -> list[Tenso
     return [tf.gather(rows, np.flatnonzero(known == value.index).astype("int32")) for value in node.outputs]
 
 
-@lowering("stitches turned into gathers", _STITCH)
+@lowering("stitches turned into gathers", STITCH)
 def stitch_by_gather(node: Node, *inputs: Tensor) -> Tensor:
     """DynamicStitch(constant places, parts)  becomes  a gather from the joined parts."""
     count = len(inputs) // 2

@@ -37,22 +37,12 @@ def multiply_integers(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return tf.reduce_sum(a[..., None] * b[..., None, :, :], -2)
 
 
-@lowering("sparse and banded products written out", ops("SparseMatMul SparseTensorDenseMatMul TridiagonalMatMul"))
+@lowering("sparse and banded products written out", ops("SparseMatMul TridiagonalMatMul"))
 def expand_sparse_products(node: Node, *inputs: Tensor) -> Tensor:
-    """A sparse matrix times a dense one  becomes  a segment sum of the gathered rows.
-
-    A tridiagonal product becomes a sum of three elementwise products, and SparseMatMul a plain MatMul.
-    """
+    """A tridiagonal product  becomes  a sum of three elementwise products, and SparseMatMul a plain MatMul."""
     if node.op == "SparseMatMul":  # its matrices are dense, and only hold many zeros
         return tf.matmul(*inputs, node.attrs["transpose_a"], node.attrs["transpose_b"])
-    if node.op == "TridiagonalMatMul":
-        return _tridiagonal_product(*inputs)
-    places, values, shape, dense = inputs
-    row_axis, column_axis = (1, 0) if node.attrs["adjoint_a"] else (0, 1)
-    if node.attrs["adjoint_b"]:
-        dense = tf.transpose(dense)
-    rows = tf.gather(dense, places[:, column_axis])
-    return tf.math.unsorted_segment_sum(rows * values[:, None], places[:, row_axis], shape[row_axis])
+    return _tridiagonal_product(*inputs)
 
 
 def _tridiagonal_product(above: Tensor, middle: Tensor, below: Tensor, x: Tensor) -> Tensor:

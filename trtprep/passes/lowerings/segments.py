@@ -162,14 +162,14 @@ def segment_reduction(kind: str, data: Tensor, ids: Tensor, count: Tensor, empty
 
 
 # The ops that take sorted ids, and the reduction of each.
-_SORTED = {
+SORTED_SEGMENTS = {
     **{f"Segment{kind}": kind for kind in (*_REDUCTIONS, "Mean")},
     **{f"SparseSegment{kind}": kind for kind in ("Sum", "Mean", "SqrtN")},
     **{f"SparseSegment{kind}WithNumSegments": kind for kind in ("Sum", "Mean", "SqrtN")},
 }
 
 
-@lowering("sorted segments given a count", _SORTED)
+@lowering("sorted segments given a count", SORTED_SEGMENTS)
 def count_sorted_segments(node: Node, data: Tensor, *rest: Tensor) -> Tensor:
     """SegmentMax(x, ids)  becomes  UnsortedSegmentMax(x, ids, ids[-1] + 1), with 0 for empty segments."""
     if node.op.startswith("Sparse"):
@@ -186,4 +186,4 @@ def count_sorted_segments(node: Node, data: Tensor, *rest: Tensor) -> Tensor:
                 "Use the tf.math.unsorted_segment op of the same name, with a fixed num_segments.",
             )
         count = int(known_ids.max(initial=-1)) + 1
-    return segment_reduction(_SORTED[node.op], data, ids, count, tf.zeros((), data.dtype))
+    return segment_reduction(SORTED_SEGMENTS[node.op], data, ids, count, tf.zeros((), data.dtype))
