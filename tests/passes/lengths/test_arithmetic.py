@@ -10,7 +10,6 @@ import pytest
 
 from trtprep.graph.ir import Graph
 from trtprep.passes.lengths.arithmetic import Arithmetic, Length, Unknown
-from trtprep.passes.lengths.dependence import Dependence
 from trtprep.passes.loops.analysis import Declined
 from trtprep.tfbridge.builder import Builder
 
@@ -22,9 +21,8 @@ class Sketch(Builder):
 
     def __init__(self):
         super().__init__(Graph())
-        dependence = Dependence(Graph())
-        self.by_data = dependence.by_data
-        self.arithmetic = Arithmetic(dependence)
+        self.by_data = set()
+        self.arithmetic = Arithmetic(self.by_data)
 
     def input(self, shape=(), dtype="int32"):
         return self.graph.add_param("x", dtype, shape)

@@ -126,7 +126,7 @@ ROWS = [
     *row("tf.meshgrid", x(H), x(W), indexing=Each("xy", "ij")),
     *row("tf.repeat", x(2, 5, 6), Each(2, [1, 0, 2, 3, 1]), axis=1),
     *row("tf.repeat", OPEN, 2, axis=Each(0, 1)),
-    *row("tf.repeat", X, [1, 0, 2, 3, 1], axis=1, refused=True),
+    *row("tf.repeat", X, [1, 0, 2, 3, 1], axis=1),
     *row("tf.sequence_mask", ints(0, 8, N), 6),
     *row("ReverseV2", Each(X, OPEN), Each([1], [0, -1], np.zeros(0, "int32")), dtypes=Each("float32", "bool")),
     *row("Reverse", X, [False, True, True]),

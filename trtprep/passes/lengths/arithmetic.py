@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,6 @@ import numpy as np
 from trtprep.graph.ir import Node, Size, Value
 from trtprep.graph.kinds import ADD, ELEMENTWISE, MOVES_DATA, ops
 from trtprep.graph.order import postorder
-from trtprep.passes.lengths.dependence import Dependence
 from trtprep.passes.lengths.limits import LimitFinder
 from trtprep.passes.loops.analysis import Declined
 from trtprep.tfbridge.kernels import RunError, evaluate
@@ -140,11 +139,11 @@ _NewUnknown = Callable[..., Length]  # makes the element in question an unknown,
 
 
 class Arithmetic:
-    """Works out a `Length` for each element of a small tensor."""
+    """Works out a `Length` for each element of a small tensor. It is given the two sets of a `Dependence`."""
 
-    def __init__(self, dependence: Dependence) -> None:
-        self.by_data = dependence.by_data
-        self.limits = LimitFinder(dependence)
+    def __init__(self, by_data: Container[Value], shaped_by_data: Container[Value] = ()) -> None:
+        self.by_data = by_data
+        self.limits = LimitFinder(by_data, shaped_by_data)
         self.found: dict[Value, list[Length]] = {}
         self._sizes: dict[Size, Length] = {}
 

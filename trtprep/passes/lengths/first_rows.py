@@ -29,12 +29,14 @@ _ENTRY_BY_ENTRY |= ops(
 
 
 def rows_kept_after(start: Node, dependence: Dependence) -> int | None:
-    """Guess how many rows of a node's result the model keeps: the most that a slice, a pad or a broadcast after it names."""
+    """Guess how many rows of a node's result the model keeps: the most that a later slice, pad or broadcast names."""
 
     def readers(node: Node) -> list[Node]:
         return [user for value in node.outputs if value.static_shape is None for user in value.users]
 
-    arithmetic = Arithmetic(dependence)  # of its own, since these nodes' turn has not come
+    arithmetic = Arithmetic(
+        dependence.by_data, dependence.shaped_by_data
+    )  # of its own, since these nodes' turn has not come
     named: list[float] = []
     for node in reachable([start], readers):
         if node.op in _SETS_LENGTH:

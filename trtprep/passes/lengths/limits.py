@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from trtprep.graph.ir import Size, Value
 from trtprep.graph.kinds import ADD, MOVES_DATA, ops
 from trtprep.graph.order import postorder
-from trtprep.passes.lengths.dependence import Dependence
 
 _ROUNDING_ERROR = 2**-9  # relative, and enough for one op in float16
 _FIXED_LIMITS = {"Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1), "Relu6": (0, 6), "Sign": (-1, 1)}
@@ -31,8 +30,9 @@ class Limits(NamedTuple):
 class LimitFinder:
     """Works out the `Limits` of tensors, and remembers them."""
 
-    def __init__(self, dependence: Dependence) -> None:
-        self.dependence = dependence
+    def __init__(self, by_data: Container[Value], shaped_by_data: Container[Value]) -> None:
+        self.by_data = by_data
+        self.shaped_by_data = shaped_by_data
         self.found: dict[Value, Limits] = {}
 
     def of(self, value: Value) -> Limits:
@@ -93,14 +93,14 @@ class LimitFinder:
         sizes = [
             value
             for value in values
-            if value.rank == 0 and not value.is_float and value.known is None and value not in self.dependence.by_data
+            if value.rank == 0 and not value.is_float and value.known is None and value not in self.by_data
         ]
         return Limits(min(a.low, b.low), min(a.high, b.high), a.ceiling or b.ceiling or next(iter(sizes), None))
 
     def _total(self, value: Value, term: Limits) -> Limits:
         count, open_size = _terms_along(value)
         total = _rounded(min(0, _times(term.low, count)), max(0, _times(term.high, count)), value)
-        if open_size and term.high <= 1 and open_size.value not in self.dependence.shaped_by_data:
+        if open_size and term.high <= 1 and open_size.value not in self.shaped_by_data:
             return total._replace(ceiling=open_size)
         return total
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import ops
+from trtprep.passes.lengths.arithmetic import Length
 from trtprep.passes.lengths.padded import Operand, Padded, PaddingBuilder, Rule, shape_of, tensor_of, whole
 from trtprep.passes.lengths.row_rules import alike, with_one_length
 from trtprep.passes.loops.analysis import Declined
@@ -17,11 +18,16 @@ def _rows(operands: list[Operand], build: PaddingBuilder) -> list[Padded]:
     return [first._replace(value=value) for value in values]
 
 
+def _shape_with_room(sizes: list[Length], build: PaddingBuilder) -> tuple[Value, int | None]:
+    """Return a result's shape with its padding, and the axis that varies if one does."""
+    axis = next((at for at, size in enumerate(sizes) if size.varies), None)
+    return build.vector(sizes, axis, 0 if axis is None else build.room_for(sizes[axis])), axis
+
+
 def _sparse_to_dense(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
     """Scatter the real entries into a flat table. One of the result's sizes may vary."""
     sizes = build.lengths(node.inputs[1])
-    axis = next((at for at, size in enumerate(sizes) if size.varies), None)
-    shape = build.vector(sizes) if axis is None else build.vector(sizes, axis, build.room_for(sizes[axis]))
+    shape, axis = _shape_with_room(sizes, build)
     if tensor_of(operands[2]).rank == 0:
         indices = build.padded(operands[0], 0)
         values = build.op("Fill", build.sizes(indices.value, 0, 1), operands[2])
@@ -54,9 +60,12 @@ def _add_by_scatter(node: Node, operands: list[Operand], build: PaddingBuilder) 
     if len(shape_of(tensor_of(operands[first]))) != 2:
         raise Declined("its indices are not a matrix")
     rows: list[Value] = [build.filled(each, 0) for each in _rows(operands[first : first + 2], build)]
-    if node.op == "ScatterNd":
-        return list(build.like(node, [*rows, build.cast(build.vector(build.lengths(node.inputs[2])), rows[0].dtype)]))
-    return list(build.like(node, [whole(operands[0]), *rows]))
+    if node.op != "ScatterNd":
+        return list(build.like(node, [whole(operands[0]), *rows]))
+    sizes = build.lengths(node.inputs[2])
+    shape, axis = _shape_with_room(sizes, build)
+    (dense,) = build.like(node, [*rows, build.cast(shape, rows[0].dtype)])
+    return [dense if axis is None else Padded(dense, sizes[axis], axis)]
 
 
 SCATTER_RULES: dict[str, Rule] = {

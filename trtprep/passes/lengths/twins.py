@@ -38,7 +38,7 @@ class Twins:
     def __init__(self, graph: Graph, dependence: Dependence, model: Model) -> None:
         self.model = model
         self.dependence = dependence
-        self.build = PaddingBuilder(graph, Arithmetic(dependence))
+        self.build = PaddingBuilder(graph, Arithmetic(dependence.by_data, dependence.shaped_by_data))
         self.guards: GuardBuilder | None = None  # while a branch that may not be taken is being copied
         self.padded: dict[Value, Padded] = {}
         self.replacements: dict[Value, Value] = {}  # for the values of this graph at which a chain ends

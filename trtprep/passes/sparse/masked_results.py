@@ -25,7 +25,7 @@ def by_mask(node: Node, graph: Graph, dependence: Dependence) -> list[Value] | N
     if node.op not in _RESULTS or (node.op == "GatherV2" and node.inputs[1].op != "Unique"):
         return None
     count_before = len(graph.members)
-    masks = Masks(PaddingBuilder(graph, Arithmetic(dependence)), dependence)
+    masks = Masks(PaddingBuilder(graph, Arithmetic(dependence.by_data, dependence.shaped_by_data)), dependence)
     masks.follow(node.outputs if node.op == "SparseFillEmptyRows" else node.inputs)
     masks.build.name = node.name
     try:

@@ -113,13 +113,13 @@ def match_along_axis(node: Node) -> Repeat | None:
     if counts.rank != 1 or not axis or repeat.counts.rank != axis + 2 or len(stated or ()) + 1 != repeat.rows.rank:
         return None
     data = past_reshapes(repeat.rows)
-    if (
-        not stated
-        or data.rank != len(stated)
-        or any(stated[at] != size_of(data, at) for at in range(len(stated)) if at != axis)
-    ):
+    if not stated or data.rank != len(stated):
         return None
-    return Repeat(repeat.rows, counts, axis)
+    # The reshape's other sizes must be the data's. If its total is constant, one of them may have become -1.
+    has_total = counts.known is not None and stated[axis] == counts.known.sum()
+    others = [(size, size_of(data, at)) for at, size in enumerate(stated) if at != axis]
+    keeps_sizes = all(size == own or (size == -1 and has_total) for size, own in others)
+    return Repeat(repeat.rows, counts, axis) if keeps_sizes else None
 
 
 def by_search(node: Node, repeat: Repeat, editor: Editor, dependence: Dependence) -> list[Value] | None:
@@ -139,7 +139,7 @@ def by_search(node: Node, repeat: Repeat, editor: Editor, dependence: Dependence
         return tf.gather(rows, sources[0], axis=repeat.axis)
 
     inputs = [repeat.rows, repeat.counts]
-    build = PaddingBuilder(editor.graph, Arithmetic(dependence))
+    build = PaddingBuilder(editor.graph, Arithmetic(dependence.by_data, dependence.shaped_by_data))
     most = build.arithmetic.highest(repeat.counts)
     if most and (most.terms or repeat.counts.static_shape is None) and most.constant <= _LARGEST_COUNT:
         inputs.append(build.scalar(most))
