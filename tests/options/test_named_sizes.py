@@ -53,6 +53,9 @@ def test_ranges_cover_all_profiles():
     ("options", "message"),
     [
         ({"size": "pats=1..4"}, "no shape in --input has a size called 'pats'.\nDid you mean 'past'"),
+        ({"size": 3}, "NAME=RANGE"),
+        ({"profile": 1}, "a name without a range"),
+        ({"input": "x=[n+2147483647]", "size": "n=1"}, "would reach 2147483648"),
         ({"size": "past"}, "NAME=RANGE"),
         ({"size": "past+1=4"}, "can't be the name of a size"),
         ({"size": "batch=4", "batch": 2}, "both give the batch's range"),

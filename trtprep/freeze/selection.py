@@ -138,6 +138,9 @@ def _take_named_inputs(
             return find("--profile", typed)
         except InputError as error:
             sizes = dict.fromkeys([*names_in(options.typed_inputs), BATCH])
+            if typed in sizes:
+                cause = f"--profile: the size '{typed}' takes one range, and not a shape or -1."
+                raise InputError(cause, f"Write it as {typed}=4 or {typed}=1..4..8.") from None
             error.remedy = (
                 f"{suggestion(typed, sizes) or error.remedy} A profile names inputs, or the sizes {listing(sizes)}."
             )

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from trtprep.errors import InputError, listing, suggestion
 from trtprep.options.named_sizes import BATCH
-from trtprep.options.shapes import DEFAULT_BATCH, Dimensions, Range, Sum, TypedShape, covering, format_shape
+from trtprep.options.shapes import (
+    DEFAULT_BATCH,
+    LARGEST_DIMENSION,
+    Dimensions,
+    Range,
+    Sum,
+    TypedShape,
+    covering,
+    format_shape,
+)
 
 TypedProfile = Mapping[str, TypedShape]  # by the name of a size, which has one dimension, or of an input
 
@@ -75,6 +84,8 @@ def _covering_size(
             return None
         if given.min < 0:
             raise InputError(f"--input {name}: {typed} would be as small as {given.min}.", "Start its range higher.")
+        if given.max > LARGEST_DIMENSION:
+            raise InputError(f"--input {name}: {typed} would reach {given.max}.", f"Sizes end at {LARGEST_DIMENSION}.")
         found.append(given)
     return covering(found)
 

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -83,7 +83,7 @@ def size_range(flag: str, given: int | str) -> Range:
 
 
 def size_ranges(flag: str, given: Pairs) -> dict[str, Range]:
-    pairs = _pairs(flag, given, "NAME=RANGE, as in past=0..32..64")
+    pairs = _pairs(flag, given if isinstance(given, Iterable) else str(given), "NAME=RANGE, as in past=0..32..64")
     for name in pairs:
         if not re.fullmatch(NAME_OF_A_SIZE, name):
             raise InputError(f"{flag} '{name}' can't be the name of a size.", "Use letters, digits and underscores.")
@@ -94,9 +94,9 @@ def profiles(flag: str, given: Pairs | Iterable[Mapping[str, object]]) -> tuple[
     """Read each profile from text such as past=0,new=1..64, or from a mapping. A size has one dimension."""
     remedy = "Write it as NAME=RANGE or INPUT=SHAPE, joined by commas, as in batch=1,past=0..64."
     found = []
-    for profile in [given] if isinstance(given, str | Mapping) else given:
+    for profile in given if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]:
         if isinstance(profile, Mapping):
-            entries = [(name, parse_shape(each if _is_sequence(each) else str(each))) for name, each in profile.items()]
+            entries = [(str(name), _shape_or_range(each)) for name, each in profile.items()]
         else:
             typed = parse_inputs(str(profile)) if str(profile).strip(" ,") else []
             entries = [(name, shape) for name, shape in typed if shape is not None]
@@ -108,8 +108,10 @@ def profiles(flag: str, given: Pairs | Iterable[Mapping[str, object]]) -> tuple[
     return tuple(found)
 
 
-def _is_sequence(value: object) -> TypeGuard[Sequence[object]]:
-    return isinstance(value, Iterable) and not isinstance(value, str | Range)
+def _shape_or_range(value: object) -> TypedShape:
+    if isinstance(value, Iterable) and not isinstance(value, str | Range):
+        return parse_shape(list(value))
+    return parse_shape(str(value))
 
 
 def renames(flag: str, given: Pairs) -> dict[str, str]:

@@ -69,6 +69,13 @@ def test_state_of_a_loop_has_the_batch_of_the_sequence(bench, dialect):
     assert found["state"] == "1,batch,4"
 
 
+def test_state_follows_a_batch_of_1_but_a_length_does_not_follow_a_gain(bench):
+    found = tied(bench, lambda x, state: x + state[0], ["x=1x4"], x=spec(None, 4), state=spec(2, None, 4))
+    assert found["state"] == "2,1,4"
+    with pytest.raises(InputError, match="input 'x' has open dimensions"):
+        tied(bench, tf.multiply, ["gain=1"], x=spec(None, None), gain=spec(None))
+
+
 def test_states_of_a_streaming_convolution(bench):
     def stream(x, first, second):
         x = tf.nn.conv1d(tf.concat([first[0], x], 1), weights(3, 4, 4), 1, "VALID", dilations=2)

@@ -157,6 +157,7 @@ def test_data_that_breaks_a_tie(bench):
     ("options", "message"),
     [
         ({"size": "past=0..8"}, r"the size 'new' has no range.\n.*--size new=1..64"),
+        ({"profile": {"batch": (1, 4, 8)}}, "the size 'batch' takes one range"),
         ({"profile": ["past=0,new=2", "new=1"]}, "the size 'past' has no range in profile 1"),
         ({"profile": ["past=0,new=2", "pats=1,new=1"]}, r"--profile 'pats'.*\nDid you mean 'past'"),
         ({"profile": ["past=1,new=2", "new=2,past=1..1"]}, "profiles 0 and 1, .* the same shapes"),

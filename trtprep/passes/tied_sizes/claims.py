@@ -38,12 +38,18 @@ class Disagreement(InputError):
 class Claims:
     """Each axis starts as the user named it, or with a name of its own. A tie replaces one name by a sum of others."""
 
-    def __init__(self, axes: Mapping[Axis, Sum], profiles: Sequence[Sequence[Claim]], typed: Collection[str]) -> None:
-        """`typed` are the names that the user chose."""
+    def __init__(
+        self,
+        axes: Mapping[Axis, Sum],
+        profiles: Sequence[Sequence[Claim]],
+        typed: Collection[str],
+        batches: Collection[Axis],
+    ) -> None:
+        """`typed` are the names that the user chose, and `batches` the leading axes of inputs that have rows."""
         self.axes = dict(axes)
         self.names = list(dict.fromkeys(name for total in axes.values() for name in total.names))
         self.doubts: list[Disagreement] = []  # ties that were not made, since the model may do without them
-        self._profiles, self._typed = profiles, typed
+        self._profiles, self._typed, self._batches = profiles, typed, batches
         self._replaced: dict[str, Sum] = {}
         self._first_ranges = self.ranges()
 
@@ -69,7 +75,7 @@ class Claims:
         """Make the two sides equal, if a sum can say so. Return the name that is gone, and what it now stands for."""
         a, b, node, may_broadcast = equation
         is_optional = may_broadcast or bool(node.branches())
-        if may_broadcast and any(all(side.range_in(each) == Range.of(1) for each in self.ranges()) for side in (a, b)):
+        if may_broadcast and (self._only_broadcasts(a, b) or self._only_broadcasts(b, a)):
             return None
         needed = f"node '{node.name}' ({node.op}) needs {self._describe(a)} to equal {self._describe(b)}"
         if is_optional and self._are_told_apart(a, b):
@@ -98,6 +104,14 @@ class Claims:
         self._replaced = replaced
         self.axes = {axis: each.replacing({name: total}) for axis, each in self.axes.items()}
         return solved
+
+    def is_always_one(self, total: Sum) -> bool:
+        return all(total.range_in(ranges) == Range.of(1) for ranges in self.ranges())
+
+    def _only_broadcasts(self, side: Sum, other: Sum) -> bool:
+        """A size of 1 fits any other. But a size without a range does follow a batch of 1, or a sum that comes to 1."""
+        is_followed = len(side.names) > 1 or any(self.axes[axis] == side for axis in self._batches)
+        return self.is_always_one(side) and not (is_followed and other.range_in(self.ranges()[0]) is None)
 
     def _doubt_ranges(self, a: Sum, b: Sum, needed: str) -> None:
         """Note it if the ranges of two sizes that stay untied show that they are not equal."""

@@ -29,7 +29,8 @@ def settle_sizes(model: Model, selection: Selection, options: Options, stage: St
     opened = _opened_axes(model, selection)
     axes = {axis: named.get(axis) or Sum((axis.own_name,)) for axis in _axes(model) if axis in {*named, *opened}}
     profiles = [list(_claims(model, selection, axes, named, asked)) for asked in options.asked_profiles]
-    claims = Claims(axes, profiles, typed)
+    batches = [axis for axis in axes if axis.position == 0 and len(model.ranges[axis.input]) > 1]
+    claims = Claims(axes, profiles, typed, batches)
     if len({axis.input for axis in axes}) > 1 and (copy := _with_open_axes(model, axes)):
         tie_sizes(copy, claims)
 

@@ -19,6 +19,8 @@ from trtprep.passes.loops.shape_rules import SHAPE_QUERIES
 from trtprep.passes.tied_sizes.claims import Claims, Equation
 from trtprep.passes.tied_sizes.needs import Need, kept_sizes, needs_of
 
+_MOST_STEPS_BACK = 8  # through broadcasts and conds, to the sizes that a result came from
+
 
 def tie_sizes(model: Model, claims: Claims) -> None:
     """Add to `claims` each tie that the model's graph needs."""
@@ -77,7 +79,7 @@ class _Tracker(SizeFacts):
             equation = Equation(first, second, node, need.may_broadcast)
             if solved := self._claims.tie(equation):
                 self._learn(self.named[solved[0]], self._formula(solved[1]))
-        elif first or second:
+        elif (total := first or second) and not (need.may_broadcast and self._claims.is_always_one(total)):
             # One side is a size that no rule could follow, such as that of a slice of a table.
             plain, other = (a, b) if first else (b, a)
             for size in self._behind(other):
@@ -87,15 +89,18 @@ class _Tracker(SizeFacts):
             if lost.is_one_unknown and not self._linear(lost) and not node.branches():
                 self._learn(lost, plain.substituted(self._known_as))
 
-    def _behind(self, size: Formula) -> list[Formula]:
+    def _behind(self, size: Formula, steps: int = _MOST_STEPS_BACK) -> list[Formula]:
         """Return the inputs' sizes that this one equals: both of a broadcast, and those that both branches give."""
         size = size.substituted(self._known_as)
         if self._linear(size):
             return [size]
+        parts = self._choices.get(size) or self._broadcasts.get(size)
+        if not parts or not steps:
+            return []
+        first, second = (self._behind(part, steps - 1) for part in parts)
         if size in self._choices:
-            then, otherwise = map(self._behind, self._choices[size])
-            return [each for each in then if each in otherwise]
-        return list(dict.fromkeys(each for part in self._broadcasts.get(size, ()) for each in self._behind(part)))
+            return [each for each in first if each in second]
+        return list(dict.fromkeys(first + second))
 
     def _learn(self, old: Formula, new: Formula) -> None:
         self._known_as = {key: value.substituted({old: new}) for key, value in self._known_as.items()} | {old: new}
