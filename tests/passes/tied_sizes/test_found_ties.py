@@ -51,6 +51,8 @@ def test_heads_folded_into_the_batch(bench):
     specs = {"query": spec(None, 2, 4), "keys": spec(None, 2, None, 4), "mask": spec(None, None)}
     found = tied(bench, attend, ["mask=-1x1..9"], **specs)
     assert found["mask"].split(",") == found["keys"].split(",")[::2] == ["batch", "keys_dim2"]
+    at_batch_1 = bench.rewritten(attend, options={"input": "mask=-1x9", "batch": 1, "validate": False}, **specs)
+    assert at_batch_1.inputs["keys"] == [1, 2, 9, 4]
 
 
 def test_image_and_mask_keep_their_ties_through_rename_and_nchw(bench):

@@ -111,7 +111,9 @@ class Claims:
     def _only_broadcasts(self, side: Sum, other: Sum) -> bool:
         """A size of 1 fits any other. But a size without a range does follow a batch of 1, or a sum that comes to 1."""
         is_followed = len(side.names) > 1 or any(self.axes[axis] == side for axis in self._batches)
-        return self.is_always_one(side) and not (is_followed and other.range_in(self.ranges()[0]) is None)
+        if is_followed and other.range_in(self.ranges()[0]) is None:
+            return False
+        return self.is_always_one(side) and not self.is_always_one(other)
 
     def _doubt_ranges(self, a: Sum, b: Sum, needed: str) -> None:
         """Note it if the ranges of two sizes that stay untied show that they are not equal."""
