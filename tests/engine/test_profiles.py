@@ -13,7 +13,7 @@ from trtprep.bundle.manifest import read_manifest
 from tests.engine import decoder
 from tests.engine.decoder import ANY, PROMPT, STEP, answers, feeds
 from tests.machines import CUDA_LIBRARIES, doubled_gpu
-from tests.support import assert_close, spec
+from tests.support import assert_close, small_cnn, spec
 
 
 @pytest.fixture
@@ -155,6 +155,13 @@ def test_each_sample_is_allowed_its_own_error_at_conversion(gpu, built, command,
     monkeypatch.setenv("FAULT", "1.3")
     found = statuses(command, folder)
     assert (found["present (profile 0)"], found["present (profile 1)"]) == ("failed", "passed")
+
+
+def test_int8_passes_in_a_profile_whose_generated_sample_is_unlike_the_calibration_data(gpu, bench):
+    np.savez(bench.folder / "data.npz", x=np.random.default_rng(0).random((200, 4, 4, 3), "float32"))
+    options = {"precision": "int8", "data": bench.folder / "data.npz", "profile": ["batch=1", "batch=32"]}
+    checks = bench.built(small_cnn, options=options, x=spec(None, 4, 4, 3)).report.stage("build").checks
+    assert {check.name: check.status for check in checks}["y0 (sample 0 in profile 1)"] == "passed"
 
 
 def test_converted_decoder_runs_in_each_profile(gpu, bench):

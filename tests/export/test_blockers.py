@@ -133,7 +133,7 @@ def build_failure(folder, model):
     path = folder / "model.onnx"
     onnx.save(model, path)
     manifest = Manifest("rtx", "fp32", [], [], {})
-    job = build.Job("tensorrt_rtx", path, folder / "model.engine", manifest, manifest.settings, manifest.profile)
+    job = build.Job("tensorrt_rtx", path, folder / "model.engine", manifest, manifest.settings, manifest.profiles)
     with pytest.raises(trtprep.ConversionError) as caught:
         build.build_engine(job, Stage("build"))
     return caught.value.cause
@@ -167,7 +167,8 @@ def test_crash_while_building_is_traced_by_bisection(tmp_path, monkeypatch):
     source = child._CHILD.read_text().replace("return replace(result, failure=Failure.BUILD)", "os.abort()")
     assert "os.abort()" in source
     (tmp_path / "child.py").write_text(source)
-    shutil.copy(child._CHILD.with_name("turing.py"), tmp_path)
+    for name in ("builder_records.py", "trt_api.py", "turing.py"):
+        shutil.copy(child._CHILD.with_name(name), tmp_path)
     monkeypatch.setattr(child, "_CHILD", tmp_path / "child.py")
     assert build_failure(tmp_path, TOO_MANY) == "TensorRT crashed on node 'ranked' (ONNX TopK): SIGABRT."
 

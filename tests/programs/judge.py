@@ -186,7 +186,7 @@ def _build(path: Path, report: trtprep.Report) -> Verdict:
     profiles = {each.name: each.profile for each in report.inputs if each.profile}
     try:
         with _time_limit(_MOST_SECONDS_TO_BUILD):
-            answer = run_child(Request(RTX_LIBRARY, str(path), str(path.with_suffix(".engine")), profiles))
+            answer = run_child(Request(RTX_LIBRARY, str(path), str(path.with_suffix(".engine")), [profiles]))
         if answer.failure:
             raise explain(answer)
         refuse_changed_model(answer.warnings)

@@ -116,7 +116,7 @@ def _building_in_this_process() -> AbstractContextManager[object]:
 
 def _builds(model: Path, engine: Path, profiles: dict[str, dict[str, list[int]]]) -> bool:
     """Return whether TensorRT-RTX builds the ONNX file without changing its types."""
-    answer = builder_process.answer(builder_process.Request("tensorrt_rtx", str(model), str(engine), profiles))
+    answer = builder_process.answer(builder_process.Request("tensorrt_rtx", str(model), str(engine), [profiles]))
     return not answer.failure and not any("Defaulting to INT8" in warning.text for warning in answer.warnings)
 
 

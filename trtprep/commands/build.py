@@ -18,8 +18,7 @@ from trtprep.errors import ConversionError, InputError
 from trtprep.handoff import triton
 from trtprep.options.build_settings import Settings
 from trtprep.options.profile import FIXED_FOR_A_DLA, Profile, require_one_shape
-from trtprep.options.shapes import Range
-from trtprep.options.table import DEFAULT_BATCH
+from trtprep.options.shapes import DEFAULT_BATCH, Range
 from trtprep.report.model import Report, Stage, read_report
 from trtprep.report.progress import Progress
 from trtprep.targets.table import TARGETS

@@ -171,7 +171,7 @@ class Conversion:
         graph = self._editable("cut")
         if graph.stage != "freeze" or graph.is_edited():
             raise InputError("cut: the model is frozen again, which would undo its edits and rewrites.", "Cut first.")
-        earlier = self.options.inputs
+        earlier = self.options.typed_inputs
         added = dict(entry for text in self._names(inputs) for entry in parse_inputs(text))
         shapes = earlier | {name: earlier.get(name) if shape is None else shape for name, shape in added.items()}
         self._change_options(input=shapes, output=self._names(outputs) or self.options.outputs)

@@ -53,12 +53,11 @@ def _request_for(job: Job) -> Request:
     precision = job.manifest.precision
     if precision == "fp32" and job.manifest.is_half:
         precision = "fp16"
-    profiles = [job.profiles] if isinstance(job.profiles, Profile) else job.profiles
     return Request(
         library=job.library,
         onnx=str(job.onnx),
         engine=str(job.engine),
-        profiles=[profile.to_stored() for profile in profiles],
+        profiles=[profile.to_stored() for profile in job.profiles],
         precision=precision,
         allows_fp16=job.manifest.allows_fp16 or job.manifest.is_half,
         fp32_nodes=job.manifest.fp32_nodes,

@@ -155,8 +155,7 @@ def _configure(trt: TrtModule, builder: TrtObject, config: TrtObject, request: R
 
 
 def _add_profiles(builder: TrtObject, config: TrtObject, request: Request) -> None:
-    profiles = [request.profiles] if isinstance(request.profiles, dict) else request.profiles
-    for number, inputs in enumerate(profiles):
+    for number, inputs in enumerate(request.profiles):
         profile = builder.create_optimization_profile()
         for name, shapes in inputs.items():
             profile.set_shape(name, shapes["min"], shapes["opt"], shapes["max"])

@@ -19,8 +19,7 @@ from trtprep.options.build_settings import Settings
 from trtprep.options.named_sizes import BATCH
 from trtprep.options.option import Group, Option
 from trtprep.options.readers import OPSETS, UserFunction, one_of
-from trtprep.options.shapes import DEFAULT_BATCH as DEFAULT_BATCH
-from trtprep.options.shapes import Dimensions, Range, TypedShape, covering
+from trtprep.options.shapes import DEFAULT_BATCH, Dimensions, Range, TypedShape, covering
 from trtprep.targets.table import RTX, TARGETS, Target
 
 STAGES = ("freeze", "rewrite", "export", "build")

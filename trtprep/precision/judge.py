@@ -150,8 +150,8 @@ class Judge:
         inner = set(self._trial.instead)
         return self.answers(self._model, self._trial.judged, [name for name in names if name not in inner])
 
-    def on_golden(self, lowered: onnx.ModelProto, names: Sequence[str]) -> tuple[Arrays, Arrays]:
-        return next(self.results(lowered, self.answers(self._model, [self._trial.golden], names)))
+    def on_sample(self, lowered: onnx.ModelProto, feeds: Arrays, names: Sequence[str]) -> tuple[Arrays, Arrays]:
+        return next(self.results(lowered, self.answers(self._model, [feeds], names)))
 
 
 def _most_used(costs: Collection[Cost]) -> float:

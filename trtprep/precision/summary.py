@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from trtprep.bundle.manifest import profile_prefix
 from trtprep.errors import listing
 from trtprep.export.parser_fit import record_repairs
 from trtprep.graph.names import source_name
@@ -127,13 +128,23 @@ def report_detections(lowered: Lowered, subject: Subject, stage: Stage) -> None:
 
 
 def golden_costs(lowered: Lowered, subject: Subject) -> tuple[dict[str, float], dict[str, float]]:
-    """Return each output's error on the golden sample, and the share of the tolerance that those with parts use.
+    """Return each output's error on each golden sample, and the share of the tolerance that those with parts use.
 
     The error of detections is the share of them that is lost.
     """
+    errors: dict[str, float] = {}
+    shares: dict[str, float] = {}
+    for profile, feeds in {0: subject.trial.golden, **subject.trial.further_goldens}.items():
+        its_errors, its_shares = _costs_on(feeds, lowered, subject)
+        errors |= {profile_prefix(profile) + name: error for name, error in its_errors.items()}
+        shares |= {profile_prefix(profile) + name: share for name, share in its_shares.items()}
+    return errors, shares
+
+
+def _costs_on(feeds: Arrays, lowered: Lowered, subject: Subject) -> tuple[dict[str, float], dict[str, float]]:
     judge, detections = subject.judge, _detections(subject)
     plain = [name for name in subject.outputs if name in subject.judged]
-    wants, gots = judge.on_golden(lowered.computed, [*plain, *detections])
+    wants, gots = judge.on_sample(lowered.computed, feeds, [*plain, *detections])
     costs = judge.costs([({name: wants[name] for name in plain}, gots)])
     errors = {name: cost.max_error for name, cost in costs.items() if not cost.fault}
     shares = {name: cost.share_used for name, cost in costs.items() if cost.part_count > 1}

@@ -57,6 +57,7 @@ class Trial:
     calibration: Feeds  # ranges are measured on all of these, and the search runs on some
     judged: Feeds
     golden: Arrays  # the sample that the bundle stores
+    further_goldens: dict[int, Arrays]  # those that it stores for the other profiles, by their numbers
     largest: Sequence[Arrays]  # the first sample, repeated up to the profile's largest shapes if it is far smaller
     sizes: NamedSizes
     elements_in_a_row: int  # of all the tensors that one row leads to, which stands for the time that it takes
@@ -91,6 +92,11 @@ def make_trial(model: Model, exported: Exported, validator: Validator | None, ro
         calibration=calibration,
         judged=Feeds([rows.judged], stored) if rows.judged else calibration,
         golden=first,
+        further_goldens={
+            number: {**stored, **sample.feeds}
+            for number in range(1, len(model.profiles()))
+            if validator and (sample := validator.golden_sample(number))
+        },
         # Sums over a picture and positions in a sequence grow with its size, and may leave a lower precision's range.
         largest=[stretched(first, each) for each in plan.biggest if not _is_about_as_large(shapes, each)],
         sizes=model.open_sizes(),

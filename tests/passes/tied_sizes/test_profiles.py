@@ -6,7 +6,7 @@ import onnx_graphsurgeon as gs
 import pytest
 import tensorflow as tf
 
-from trtprep import ConversionError, InputError, TrtprepError
+from trtprep import Conversion, ConversionError, InputError, TrtprepError
 from trtprep.report.terminal import describe_profiles, describe_tensor
 
 from tests.passes.tied_sizes.support import NAMED, STEP_INPUTS, assert_step_matches, step, step_feeds, symbols
@@ -172,3 +172,9 @@ def test_refusals(bench, options, message):
         options = options | {"data": saved(bench, options["data"])}
     with pytest.raises(TrtprepError, match=message):
         exported_step(bench, **options)
+
+
+def test_cut_from_python_keeps_the_names(bench):
+    path = bench.frozen(step, **STEP_INPUTS)
+    with Conversion(path, bench.folder / "out", input=NAMED, size="past=0..4,new=1..2") as conversion:
+        assert conversion.cut(outputs=["y0"]).sizes.ranges["past"].max == 4
