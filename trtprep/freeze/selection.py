@@ -60,6 +60,7 @@ class Selection:
     outputs: dict[str, Ref] = field(default_factory=dict)
     defaults: dict[str, np.ndarray] = field(default_factory=dict)  # of the inputs that are optional scalars
     edges: dict[str, Edge] = field(default_factory=dict)
+    has_step_bound: bool = False  # has --max-steps added its output?
     dropped: list[str] = field(default_factory=list)  # the optional inputs, as typed, that have no part in the model
 
 

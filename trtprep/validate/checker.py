@@ -9,6 +9,7 @@ import numpy as np
 
 from trtprep.graph.ir import Value
 from trtprep.graph.model import Model
+from trtprep.graph.names import CUT_SHORT
 from trtprep.report.model import Check
 from trtprep.sources.nodes import Ref
 from trtprep.sources.source import Arrays
@@ -205,7 +206,9 @@ class Checker:
         check = compare(name, "output", wants, got, self.tolerance)
         self._weigh(check, value, wants, got, lambda: self.oracle.nudged.output(name))
         reason = check.status == "passed" and proves_nothing(wants, self.tolerance)
-        if reason and name in detections:  # one class, or a list that is always full, is fine if the boxes vary
+        if reason and name == CUT_SHORT and self.oracle.reference and self.oracle.reference.selection.has_step_bound:
+            check.detail = "false, as it must be: the source is not run on a sample that passes --max-steps"
+        elif reason and name in detections:  # one class, or a list that is always full, is fine if the boxes vary
             if all(proves_nothing(self.oracle.output(each), self.tolerance) for each in detections):
                 check.status = "unverified"
                 check.detail = "no sample yields a detection, which proves nothing; give real pictures with --data"

@@ -15,6 +15,7 @@ from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.probes import LONG_SUM
 from trtprep.validate.reference import Reference, Run
 from trtprep.validate.samples import STYLES, Sample, Style, candidate_samples
+from trtprep.validate.step_bound import PastTheBound
 
 
 class EndlessLoop(ConversionError):
@@ -72,6 +73,11 @@ class Oracle:
                 answers = [run(sample.feeds) for sample in self.samples]
                 if generate_for:
                     answers += self._add_generated(generate_for, run)
+        except PastTheBound as error:
+            raise ConversionError(
+                f"the source takes more steps than --max-steps allows on a sample of {error.inputs}.",
+                "Raise --max-steps. If only generated samples go on for so long, give real ones with --data FILE.npz.",
+            ) from None
         except RunError as error:
             if error.is_timeout:
                 raise EndlessLoop(self.reference.loops, self.reference.seconds or 0) from None
@@ -172,7 +178,8 @@ class Oracle:
             return []
         style, samples, answers = chosen
         if style is not STYLES[0]:
-            self.note = f"The model fails or gives NaN on signed samples, so it was checked on {style.title}."
+            trouble = "passes --max-steps" if isinstance(failure, PastTheBound) else "fails or gives NaN"
+            self.note = f"The model {trouble} on signed samples, so it was checked on {style.title}."
         self.style = style
         self.samples += samples
         return answers

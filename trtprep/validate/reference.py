@@ -16,6 +16,7 @@ from trtprep.freeze.tables import initialisers, is_numeric_table
 from trtprep.freeze.variables import VARIABLES
 from trtprep.graph.edits import Edit, Silence
 from trtprep.graph.model import Model
+from trtprep.graph.names import CUT_SHORT
 from trtprep.sources.calls import Library
 from trtprep.sources.nodes import Nodes, Ref, SourceNode, needed_by, past_identities, read_nodes
 from trtprep.sources.source import Arrays, Source
@@ -24,6 +25,7 @@ from trtprep.tfbridge.ops import make_node_def
 from trtprep.tfbridge.private import GraphDef, without_grappler
 from trtprep.validate.data import as_dtype
 from trtprep.validate.probes import long_sums, pixels_as_floats
+from trtprep.validate.step_bound import within_the_bound
 from trtprep.validate.twin import edited, without_writes_to_constants
 
 Run = Callable[[Arrays], Arrays]
@@ -71,7 +73,8 @@ def _with_overrides(nodes: Nodes, dtypes: Mapping[Ref, str]) -> Nodes:
 class Reference:
     """The source between the chosen tensors, ready to run. Feeds and outputs have the engine's names and layout.
 
-    `frozen` only says whether the model keeps state or has loops, and where it casts pixels or takes long sums.
+    `frozen` only says whether the model keeps state or has loops, where it casts pixels or takes long sums, and which
+    samples pass --max-steps.
     A run with a loop may take `seconds`.
     """
 
@@ -88,6 +91,7 @@ class Reference:
         self.seconds = seconds if self.loops else None
         self.pixels_as_floats = {str(value.source): value.dtype for value in pixels_as_floats(frozen)}
         self.long_sums = {str(result.source): str(terms.source) for result, terms in long_sums(frozen).items()}
+        self._bounded = frozen if selection.has_step_bound else None
         self.notes: dict[str, None] = {}
         self.overridden: Mapping[str, str] = {}
 
@@ -115,6 +119,10 @@ class Reference:
 
     def outputs(self) -> contextlib.AbstractContextManager[Run]:
         """Open a function from feeds to outputs. It calls the user's own Python object if it can."""
+        opened = self._unbounded_outputs()
+        return within_the_bound(self._bounded, self.seconds, opened) if self._bounded else opened
+
+    def _unbounded_outputs(self) -> contextlib.AbstractContextManager[Run]:
         source, selection = self.source, self.selection
         declared = {selection.moved.get(ref, ref): name for name, ref in source.outputs.items()}
         has_all_inputs = set(selection.inputs.values()) == set(source.inputs.values())
@@ -158,7 +166,8 @@ class Reference:
         return arrays
 
     def _as_engine(self, outputs: Arrays) -> Arrays:
-        return {name: _at_edge(array, self.selection.edges[name]) for name, array in outputs.items()}
+        at_edges = {name: _at_edge(array, self.selection.edges[name]) for name, array in outputs.items()}
+        return at_edges | {CUT_SHORT: np.array(False)} if self._bounded else at_edges
 
     @contextlib.contextmanager
     def tensors(self, inner: Mapping[str, Ref] | None, note: bool = False, calls: int = 1) -> Iterator[Run]:

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import trtprep
+
 from tests.support import assert_close, spec
 
 

@@ -22,6 +22,7 @@ from trtprep.graph.revision import Revision
 from trtprep.options.named_sizes import Axis
 from trtprep.options.shapes import format_shape
 from trtprep.options.table import Options
+from trtprep.passes.decoders.max_steps import limit_steps
 from trtprep.passes.manager import check_skips
 from trtprep.passes.refusals import Refusals
 from trtprep.passes.rewrites.bound_inputs import bind_scalars
@@ -89,6 +90,9 @@ def fit_for_engine(frozen: Frozen, run: Run) -> None:
     check_excluded_layers(model, options)  # refuses an unknown name now, and not after the export
     settle_profile(model, stage, is_for_dla=options.dla is not None, likely_cause=doubt)
     _adapt_interface(frozen, options, stage)
+    if options.max_steps:
+        limit_steps(model, options, stage)
+        frozen.selection.has_step_bound = True
     describe_ties(model, stage)
     describe(model, stage, run)
     stage.summary = f"{frozen.source.format}, {stage.nodes} nodes"

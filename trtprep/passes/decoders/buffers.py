@@ -34,7 +34,6 @@ def filled_part(buffer: Value, axis: int, count: Value, build: Builder) -> Value
 
 
 def report_buffers(loop: Node, steps: Value, pass_name: str, editor: Editor) -> None:
-    editor.refusals.not_batched[loop] = editor.refusals.not_unrolled[loop] = None  # a decoder is meant to stay a loop
     editor.stage.record(pass_name, "what grows given a fixed buffer and a count", [loop.name])
     room = "as many steps as the inputs' sizes allow" if steps.known is None else f"{steps.known} steps"
     editor.stage.notice(f"What grows in the loop '{loop.name}' now has a fixed buffer, with room for {room}.")
