@@ -42,7 +42,7 @@ _FAMILIES = [
         KEEP_A_MASK,
     ),
     _Family(
-        "SparseFillEmptyRows",
+        "SparseFillEmptyRows RaggedFillEmptyRows",
         "its entries can be followed only into an embedding lookup or a segment sum",
         "Keep the ids in a dense matrix that is padded with -1, and make the sparse tensor just before the lookup.",
     ),

@@ -53,6 +53,7 @@ BY_MASK = {
     "ragged sum": lambda ids: tf.reduce_sum(embedded(ids), 1),
     "ragged mean": lambda ids: tf.reduce_mean(embedded(ids), 1),
     "ragged max": lambda ids: tf.maximum(tf.reduce_max(embedded(ids), 1), -9),
+    "ragged lookup": lambda ids: safe_lookup(ragged(ids)),
     "ragged by lengths": lambda ids: tf.reduce_sum(tf.gather(TABLE, by_lengths(ids)), 1),
     "to dense": lambda ids: tf.sparse.to_dense(sparse(ids).with_values(60 // sparse(ids).values), -1),
     "sparse sum": lambda ids: tf.sparse.reduce_sum(floats(ids), 1),

@@ -92,11 +92,13 @@ def test_the_sparse_labels_as_outputs(bench):
             np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("by_keras", [False, True])
-def test_a_beam_search_is_cut_off_at_the_models_own_logits(bench, by_keras):
+@pytest.mark.parametrize("writer", ["TensorFlow", "Keras 2", "Keras 3"])
+def test_a_beam_search_is_cut_off_at_the_models_own_logits(bench, writer):
     def model(x):
         scores = tf.nn.softmax(x @ weights(CLASSES, CLASSES), name="letters")
-        if by_keras:
+        if writer == "Keras 3":
+            return keras.ops.ctc_decode(scores, all_frames(scores), "beam_search")[0]
+        if writer == "Keras 2":
             return tf_keras.backend.ctc_decode(scores, all_frames(scores), greedy=False)[0]
         return tf.sparse.to_dense(tf.nn.ctc_beam_search_decoder(tf.transpose(scores, [1, 0, 2]), all_frames(x))[0][0])
 

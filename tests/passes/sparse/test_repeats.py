@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from trtprep import ConversionError
 
@@ -51,6 +52,7 @@ def by_alignment(x, durations):
 KEPT_BY_THE_MODEL = {
     "slice, pad": lambda x: padded_to(regulated(x)[:FRAMES], FRAMES),
     "pad, slice": lambda x: padded_to(tf.tanh(regulated(x) @ weights(FEATURES, 3)), FRAMES)[:FRAMES],
+    "concat, slice": lambda x: tf.concat([regulated(x), tf.ones([FRAMES, FEATURES])], 0)[:FRAMES],
     "with its length": lambda x: (padded_to(regulated(x), FRAMES)[:FRAMES], tf.shape(regulated(x))[0]),
     "with a batch axis": lambda x: padded_to(tf.repeat(x[None], unbounded(x), 1), FRAMES, 1)[:, :FRAMES],
     "mask": lambda x: padded_to(tf.sequence_mask(unbounded(x), dtype="float32")[:, :3], 3, 1),
@@ -62,6 +64,9 @@ PROVED = {
         regulated(x, lambda x: tf.cast(tf.round(tf.sigmoid(x[:, 0] * 2) * 3), "int32")), 0
     ),
     "convolved": lambda x: padded_to(decoded(regulated(x, lambda x: clipped(x) + 1)[None]), 25, 1),
+    "normalised": lambda x: padded_to(
+        tf_keras.layers.LayerNormalization(center=False, scale=False)(regulated(x, lambda x: clipped(x) + 1)), 25
+    ),
     "last rows": lambda x: padded_to(regulated(x, clipped)[::-1][:3], 3),
     "one count": lambda x: padded_to(tf.repeat(x, clipped(x)[0], 0), 20),
     "mask": lambda x: tf.reduce_sum(tf.sequence_mask(clipped(x), dtype="float32") * 2, 1),

@@ -16,8 +16,8 @@ from trtprep.graph.order import ancestors, operands, reachable
 _NOT_NUMBERS = ("string", "variant", "resource")
 # The ops that do most of a network's work, and that should stay in the engine.
 _HEAVY = CONVOLUTION | ops("MatMul BatchMatMul BatchMatMulV2 Einsum Conv2DBackpropInput")
-# The names that TensorFlow gives to the ops which make logits time-major and logarithmic, as a CTC decoder takes them.
-_UNNAMED_STEP_TO_DECODER = re.compile(r"(transpose|log|logsoftmax|add|cast)(_\d+)?", re.IGNORECASE)
+# The names that TensorFlow gives to the ops which make logits time-major and logarithmic, with the blank last.
+_UNNAMED_STEP_TO_DECODER = re.compile(r"(transpose|log|logsoftmax|add|cast|concat|strided_slice)(_\d+)?", re.IGNORECASE)
 _MOST_ENDS_BESIDE_OUTPUTS = 2
 
 
@@ -108,23 +108,27 @@ def _steps_to_decoder(decoder: Node) -> list[Node]:
     if decoder.op != "CTCBeamSearchDecoder":
         return []
 
-    def is_step(node: Node) -> bool:
-        computed = [value for value in node.inputs if value.known is None]
-        is_unnamed = _UNNAMED_STEP_TO_DECODER.fullmatch(node.name.rpartition("/")[2])
-        return len(computed) == 1 and len(node.output.users) == 1 and bool(is_unnamed)
-
-    def earlier_steps(node: Node) -> list[Node]:
-        return [value.node for value in node.inputs if is_step(value.node)]
-
-    def past_sizes(value: Value) -> Iterable[Value]:
-        return () if value.op == "Shape" else value.node.inputs
-
-    steps = list(reachable([decoder], earlier_steps))
+    steps = [decoder]
+    for step in steps:  # which grows
+        for node in dict.fromkeys(value.node for value in step.inputs):
+            if node not in steps and _prepares_logits(node) and all(user in steps for user in node.output.users):
+                steps.append(node)
     # Lengths that only say how many frames there are need not be outputs.
-    of_lengths = reachable(decoder.inputs[1:], past_sizes)
+    of_lengths = reachable(decoder.inputs[1:], lambda value: () if value.op == "Shape" else value.node.inputs)
     if not any(value.op == "Input" for value in of_lengths):
         steps += [value.node for value in of_lengths if len(value.users) == 1]
     return steps
+
+
+def _prepares_logits(node: Node) -> bool:
+    """Is this such a step as a decoder needs, on one tensor, and without a name of the user's?"""
+    if not _UNNAMED_STEP_TO_DECODER.fullmatch(node.name.rpartition("/")[2]):
+        return False
+    computed = [value for value in node.inputs if value.known is None]
+    if node.op == "ConcatV2":  # of slices of one tensor, which reorders the classes
+        return len({value.node.inputs[0] if value.op == "StridedSlice" else value for value in computed}) == 1
+    is_other_slice = node.op == "StridedSlice" and any(user.op != "ConcatV2" for user in node.output.users)
+    return len(computed) == 1 and not is_other_slice
 
 
 def _past_identities(value: Value) -> Value:

@@ -21,10 +21,10 @@ from trtprep.passes.loops.analysis import Declined
 
 NO_BOUND = "it needs every entry, and their number has no bound"
 _SETS_LENGTH = {"Slice": 2, "StridedSlice": 2, "Pad": 1, "PadV2": 1}  # and the input that says to what
-# Where the result is still padded, each of its entries comes from the same entry of the padded inputs.
+# Where the result is still padded, none of its entries comes from a later entry of a padded input.
 _ENTRY_BY_ENTRY = ELEMENTWISE | BATCH_NORM | MATMULS | _SETS_LENGTH.keys()
 _ENTRY_BY_ENTRY |= ops(
-    "Select AddN BiasAdd ClipByValue EnsureShape Transpose Tile BroadcastTo Pack Unpack Squeeze OneHot"
+    "Select AddN BiasAdd ClipByValue EnsureShape Transpose ConcatV2 Tile BroadcastTo Pack Unpack Squeeze OneHot"
 )
 
 

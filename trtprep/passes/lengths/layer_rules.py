@@ -63,11 +63,20 @@ def _convolve(node: Node, operands: list[Operand], build: PaddingBuilder) -> lis
 
 
 def _batch_norm(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
-    """With stored statistics it works on each element alone."""
+    """With stored statistics it works on each element alone, and without them on each channel.
+
+    Keras 2's layer normalisation is such an op, with a channel for each frame.
+    """
     data = operands[0]
-    if not isinstance(data, Padded) or node.attrs["is_training"] or any(value.uses for value in node.outputs[1:]):
+    if not isinstance(data, Padded) or any(value.uses for value in node.outputs[1:]):
         raise Declined("it mixes the entries")
-    result, *statistics = build.like(node, [data.value, *map(whole, operands[1:])])
+    others = operands[1:]
+    if node.attrs["is_training"]:
+        if data.axis != node.attrs["data_format"].index("C"):
+            raise Declined("it mixes the entries")
+        room = build.size(data.value, data.axis)
+        others[:2] = [build.with_room(build.padded(each, 0), room).value for each in others[:2]]
+    result, *statistics = build.like(node, [data.value, *map(whole, others)])
     return [data._replace(value=result), *(data._replace(value=value) for value in statistics)]
 
 

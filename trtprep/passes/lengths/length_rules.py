@@ -303,7 +303,10 @@ def _concat(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[
     if axes_of(node, len(first.shape), build) != [first.axis]:
         return along_axes(node, operands, build)
     parts = [build.padded(each, first.axis) for each in operands[:-1]]
-    parts = [part if part.room is not None else build.with_room(part, build.room_for(part.length)) for part in parts]
+    parts = [
+        part if part.room is not None or part.is_cut else build.with_room(part, build.room_for(part.length))
+        for part in parts
+    ]
     joined = build.op("ConcatV2", *(part.value for part in parts), first.axis)
     total = sum((part.length for part in parts), Length(0))
     room = build.size(joined, first.axis)

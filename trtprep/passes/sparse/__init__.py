@@ -1,1 +1,1 @@
-"""Write sparse and ragged tensors' own ops as ordinary ones, whose lengths `passes.lengths` can then pad."""
+"""Write sparse and ragged tensors, CTC decoding and tf.repeat as masks, or as ops that `passes.lengths` can pad."""

@@ -13,9 +13,11 @@ from trtprep.passes.lengths.dependence import Dependence
 from trtprep.passes.lengths.padded import PaddingBuilder, shape_of
 from trtprep.passes.loops.analysis import Declined
 from trtprep.passes.lowerings.segments import SORTED_SEGMENTS
-from trtprep.passes.sparse.masks import Masks, Slots, gathered
+from trtprep.passes.sparse.mask_rules import follow, gathered
+from trtprep.passes.sparse.masks import Masks, Slots
 
 _UNSORTED = {f"UnsortedSegment{kind}": kind for kind in ("Sum", "Prod", "Max", "Min")}
+_FILLING = ("SparseFillEmptyRows", "RaggedFillEmptyRows")
 _SUMS = ("Sum", "Mean", "SqrtN")
 _NEUTRAL = {"Prod": 1, "Max": -math.inf, "Min": math.inf}  # and 0 for the others
 
@@ -26,7 +28,7 @@ def by_mask(node: Node, graph: Graph, dependence: Dependence) -> list[Value] | N
         return None
     count_before = len(graph.members)
     masks = Masks(PaddingBuilder(graph, Arithmetic(dependence.by_data, dependence.shaped_by_data)), dependence)
-    masks.follow(node.outputs if node.op == "SparseFillEmptyRows" else node.inputs)
+    follow(node.outputs if node.op in _FILLING else node.inputs, masks)
     masks.build.name = node.name
     try:
         return _RESULTS[node.op](node, masks)
@@ -164,7 +166,7 @@ _RESULTS: dict[str, Callable[[Node, Masks], list[Value]]] = {
     "SparseToDense": _sparse_to_dense,
     "ScatterNd": _scatter,
     "SparseTensorDenseMatMul": _matmul,
-    "SparseFillEmptyRows": _empty_rows,
+    **dict.fromkeys(_FILLING, _empty_rows),
     "GatherV2": _undo_unique,
 }
 MASKED_OPS = frozenset(_RESULTS)
