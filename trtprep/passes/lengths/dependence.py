@@ -52,6 +52,8 @@ def is_sized_by_contents(node: Node) -> bool:
     """Does the length of the result depend on an input of the model that holds data, and not a list of sizes?"""
 
     def sources(value: Value) -> Sequence[Value]:
+        if value.op == "If":  # `passes.branches` deals with a choice between sizes
+            return [region.results[value.index] for region in value.node.regions.values()]
         return () if value.known is not None or value.op in MEASURING else operands(value.node)
 
     def holds_contents(value: Value) -> bool:
