@@ -99,3 +99,10 @@ def test_printed_cut_works(bench, cli, named):
 )
 def test_printed_cut_works_on_a_tf1_graph(bench, cli, named, function, input_spec):
     assert_printed_flags_work(cli, bench.frozen(function, "v1", x=input_spec), bench.folder / "out", named, "--input")
+
+
+def test_keyword_spotter_is_cut_at_its_samples(bench, cli):
+    path = bench.frozen(decode_audio, x=spec(dtype="string"))
+    _, _, message = cli(path, "-o", bench.folder / "out")
+    assert message.strip().endswith("--input DecodeWav=1600x1 --set DecodeWav:1=16000")
+    assert "The sample rate in --set is a guess" in message

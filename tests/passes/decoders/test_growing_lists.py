@@ -139,6 +139,17 @@ def test_bound_may_follow_from_an_open_length(bench):
     assert_decodes_alike(result, decoder, [(2, 1, WIDTH), (2, 10, WIDTH)])
 
 
+def test_fixed_number_of_steps_needs_no_padding(bench):
+    def decoder(x):
+        def body(i, state, items):
+            return i + 1, advance(state, pick(state)), items.write(i, pick(state))
+
+        return tf.while_loop(lambda i, *_: i <= 600, body, (1, x, new_list().write(0, [0, 0])))[2].stack()
+
+    result = built(bench, decoder, x=spec(2, WIDTH))
+    assert result.outputs == {"y0": [601, 2]}
+
+
 def test_output_of_varying_length_is_refused_with_the_length_that_holds_it(bench):
     with pytest.raises(trtprep.ConversionError, match=f"--pad-output y0={STEPS}"):
         built(bench, lambda x: decode(x, lambda i, _: i < STEPS).stack(), x=spec(2, WIDTH))

@@ -1,8 +1,6 @@
 import pytest
 import tensorflow as tf
 
-import trtprep
-
 from tests.support import batch_of, conv, spec, weights
 
 
@@ -138,12 +136,11 @@ def test_loop_is_unrolled_and_says_so(bench, dialect, name):
     result.assert_matches()
 
 
-@pytest.mark.parametrize(
-    ("steps", "reason"), [(lambda x: 600, "more than 512 steps"), (tf.size, "only known at run time")]
-)
-def test_growing_loop_past_the_cap_is_refused(bench, steps, reason):
-    with pytest.raises(trtprep.ConversionError, match=f"changes its shape.*{reason}"):
-        bench.exported(growing(steps), x=batch_of(4))
+@pytest.mark.parametrize("steps", [lambda x: 600, tf.size])
+def test_growing_loop_past_the_cap_gets_a_buffer(bench, steps):
+    result = bench.built(growing(steps), x=batch_of(4))
+    assert result.counts["Loop"] == 1
+    result.assert_matches()
 
 
 def array(size=3):

@@ -15,6 +15,8 @@ from trtprep.options.arguments import entries_of
 from trtprep.options.shapes import format_shape
 from trtprep.options.table import FLAGS, Keywords, Options
 
+USUAL_SAMPLE_RATE = 16_000  # a WAV file states its own, and Mfcc needs it as a constant
+
 
 def proposals(attempt: Attempt) -> Iterator[Keywords]:
     """Yield the attempt's keywords with one change that its error suggests, the likeliest first."""
@@ -63,7 +65,9 @@ def _cutting(cut: Cut, attempt: Attempt, frozen: Frozen) -> Keywords:
     changes: dict[str, object] = {}
     if cut.starts:
         starts = {typed_name(value, selection.nodes): value for value in cut.starts}
-        entries = {name: _input_entry(name, value, attempt.options) for name, value in starts.items()}
+        if rates := [name for name, value in starts.items() if value.op == "DecodeWav" and value.index == 1]:
+            changes["set"] = _added(attempt, "set", [f"{name}={USUAL_SAMPLE_RATE}" for name in rates])
+        entries = {name: _input_entry(name, starts[name], attempt.options) for name in starts if name not in rates}
         changes["input"] = _with_inputs(attempt, entries)
     if cut.ends or len(cut.kept) < len(frozen.model.outputs):
         # The outputs that --pad-output and --state add come back with those flags, and --output does not know them.

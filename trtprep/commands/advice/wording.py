@@ -47,8 +47,12 @@ def consequences(last: Attempt) -> list[str]:
     """Return a sentence for each way in which the converted model is not the one that the user asked for."""
     history = last.history()
     sentences = _losses(last) if _is_cut(last) else []
+    if last.options.max_steps and not history[0].options.max_steps:
+        sentences.append("That number of steps is an example: put in the most that your inputs need.")
     if any(isinstance(each.error, OpenSizesError) for each in history):
         sentences.append("These sizes are examples that the model takes: put in your own, or ranges as MIN..OPT..MAX.")
+    if last.options.bindings.keys() - history[0].options.bindings.keys() and _is_cut(last):
+        sentences.append("The sample rate in --set is a guess: put in the one that the model was trained for.")
     if history[0].options.data and not last.options.data:
         sentences.append("--data is left out, since it is for the tensors of the whole model.")
     if history[0].options.precision != last.options.precision:

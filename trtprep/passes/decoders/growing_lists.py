@@ -12,7 +12,7 @@ from trtprep.graph.order import reachable, tidy
 from trtprep.passes.branches.facts import SizeFacts
 from trtprep.passes.decoders.buffers import carry, filled_part, refuse, report_buffers
 from trtprep.passes.decoders.growth import growths_of
-from trtprep.passes.decoders.steps import change_of, most_steps, offset_of
+from trtprep.passes.decoders.steps import bound_steps, change_of, counter_after, counters_of, offset_of
 from trtprep.passes.definitions import graph_pass
 from trtprep.passes.editor import Editor
 from trtprep.passes.loops.analysis import Declined, counted
@@ -107,11 +107,14 @@ def _bound_lists(loop: Node, editor: Editor) -> None:
     growths = {}
     with contextlib.suppress(Declined):  # a tensor that grows may bound the loop, and has its own pass to refuse it
         growths = growths_of(loop, editor.model)
-    steps = most_steps(loop, growths, editor.model, build)
-    rooms = {position: _room(loop, position, each, steps, lengths, build) for position, each in lists.items()}
+    steps = bound_steps(loop, growths, editor.model, build)
+    rooms = {position: _room(loop, position, each, steps.most, lengths, build) for position, each in lists.items()}
     for position, each in lists.items():
         _give_room(each, rooms[position], lengths, build)
-    report_buffers(loop, steps, "bound_growing_lists", editor)
+    if steps.exactly:  # then so are the lengths, and the outputs need no padding
+        for position in counters_of(loop):
+            loop.outputs[position].replace_with(counter_after(loop, position, steps.exactly, build))
+    report_buffers(loop, steps.most, "bound_growing_lists", editor)
 
 
 def _replace_length_queries(items: _List, lengths: _Lengths) -> None:

@@ -12,7 +12,7 @@ from trtprep.passes.decoders.buffers import carry, filled_part, refuse, report_b
 from trtprep.passes.decoders.growth import StepShapes, growths_of
 from trtprep.passes.decoders.prefixes import Prefixes
 from trtprep.passes.decoders.size_rules import SIZE_RULES
-from trtprep.passes.decoders.steps import Growth, counters_of, most_steps
+from trtprep.passes.decoders.steps import Growth, Steps, bound_steps, counter_after, counters_of
 from trtprep.passes.decoders.value_rules import VALUE_RULES
 from trtprep.passes.definitions import graph_pass
 from trtprep.passes.editor import Editor
@@ -64,15 +64,15 @@ def mask_counter_sizes(editor: Editor) -> bool:
 def _replace(loop: Node, growths: Mapping[int, Growth], editor: Editor) -> None:
     model, build = editor.model, Builder(loop.graph, loop.name)
     try:
-        steps = most_steps(loop, growths, model, build)
+        steps = bound_steps(loop, growths, model, build)
         draft = _with_condition_in_body(loop, build)
-        results = _with_buffers(draft, growths, steps, StepShapes(draft, growths, steps, model), build)
+        results = _with_buffers(draft, growths, steps, StepShapes(draft, growths, steps.most, model), build)
         for old, new in zip(loop.outputs, results):
             old.replace_with(new)
     finally:
         tidy(model.graph)
         infer_graph(model.graph)
-    report_buffers(loop, steps, "bound_growing_tensors", editor)
+    report_buffers(loop, steps.most, "bound_growing_tensors", editor)
 
 
 def _with_condition_in_body(loop: Node, build: Builder) -> Node:
@@ -87,12 +87,12 @@ def _with_condition_in_body(loop: Node, build: Builder) -> Node:
 
 
 def _with_buffers(
-    loop: Node, growths: Mapping[int, Growth], steps: Value, probes: StepShapes, build: Builder
+    loop: Node, growths: Mapping[int, Growth], steps: Steps, probes: StepShapes, build: Builder
 ) -> list[Value]:
     """Add the loop on stand-ins, and return what takes the place of the old one's outputs."""
-    last_step = build.op("Sub", steps, 1)
+    last_step = build.op("Sub", steps.most, 1)
     initial = [
-        _with_room(value, growths[position], steps, build) if position in growths else value
+        _with_room(value, growths[position], steps.most, build) if position in growths else value
         for position, value in enumerate(loop.inputs)
     ]
     new = build.graph.add_copy(loop, [*initial, build.constant(0, "int32")])
@@ -107,22 +107,21 @@ def _with_buffers(
     prefixes = Prefixes(body, old_body, probes, inside.op("Sub", last_step, step))
     for position, (old, param) in enumerate(zip(old_body.params, carried)):
         prefixes.stand_ins[old] = _less_one_step(param, growths[position], inside) if position in growths else param
-    for position, increment in counters_of(loop).items():
-        first = loop.inputs[position]
-        moved = build.cast(build.op("Mul", last_step, increment), first.dtype)
-        prefixes.at_last_step[old_body.params[position]] = build.op("AddV2", first, moved)
+    for position in counters_of(loop):
+        prefixes.at_last_step[old_body.params[position]] = counter_after(loop, position, last_step, build)
     results = _copy_region(old_body, prefixes)
     for position, growth in growths.items():
         prefixes.require_prefixes(old_body.results[position], [growth.axis])
     body.results = [*results, inside.op("AddV2", step, 1)]
     infer_node(new)
 
-    *outputs, steps_taken = new.outputs
-    steps_taken = build.op("Minimum", build.op("Maximum", steps_taken, 0), steps)  # which shows the count's bounds
+    *outputs, count = new.outputs
+    # The clip changes nothing, but shows the later passes the count's bounds.
+    steps_taken = steps.exactly or build.op("Minimum", build.op("Maximum", count, 0), steps.most)
     for position, (axis, amount) in growths.items():
         first_size = build.op("Squeeze", build.sizes(loop.inputs[position], axis, axis + 1))
-        count = build.op("AddV2", first_size, build.op("Mul", steps_taken, amount))
-        outputs[position] = filled_part(outputs[position], axis, count, build)
+        length = build.op("AddV2", first_size, build.op("Mul", steps_taken, amount))
+        outputs[position] = filled_part(outputs[position], axis, length, build)
     return outputs
 
 

@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trtprep.graph.ir import Node, Value
+from trtprep.graph.slice_masks import is_masked, sliced_axes
 from trtprep.passes.decoders.prefixes import Factor, Prefixes, constant_entry
-from trtprep.passes.lengths.length_rules import _is_masked as is_masked
-from trtprep.passes.lengths.length_rules import _sliced_axes as sliced_axes
 from trtprep.passes.loops.analysis import Declined
 
 # A rule adds the stand-ins for a node's outputs, or raises Declined.

@@ -42,6 +42,13 @@ class Offset(NamedTuple):
     most: int
 
 
+class Steps(NamedTuple):
+    """int32 scalars that are constant or follow from the inputs' shapes, and so may be the sizes of tensors."""
+
+    most: Value  # at least 1
+    exactly: Value | None  # None if the data may end the loop earlier
+
+
 class _Test(NamedTuple):
     """The loop goes on only while `rising` is below `limit`, or at most `limit` if `may_equal`."""
 
@@ -102,24 +109,31 @@ def counters_of(loop: Node) -> dict[int, int]:
     return {each.position: each.least for each in changes if each and each.least == each.most}
 
 
-def most_steps(loop: Node, growths: Mapping[int, Growth], model: Model, build: Builder) -> Value:
-    """Add an int32 scalar before the loop, at least 1, that its number of steps can't pass. Or raise `NoBound`.
-
-    It is a constant or follows from the inputs' shapes, so it may be the size of a tensor.
-    """
-    rates = _Rates(loop, growths)
-    cond = loop.regions["cond"]
-    bounds = []
+def bound_steps(loop: Node, growths: Mapping[int, Growth], model: Model, build: Builder) -> Steps:
+    """Add the bound of a loop's number of steps before it, or raise `NoBound`."""
+    rates, cond = _Rates(loop, growths), loop.regions["cond"]
+    bounds, is_exact = [], True
     for term in _conjunction(cond.results[0]):
         tests = [(each, 0) for each in _tests_in(term, cond, holds=True)]
         # A flag that one step sets ends the loop before the next, so that step itself counts too.
         tests += [(each, 1) for each in _tests_behind_flag(term, loop)]
+        is_counted = False
         for test, last_step in tests:
             if (steps := _steps_until_failure(test, loop, rates, build)) is not None:
-                bounds.append(_as_size(build.op("AddV2", steps, last_step), model, build))
+                steps = build.op("AddV2", build.op("Maximum", steps, 0), last_step)
+                bounds.append(_as_size(steps, model, build))
+                is_counted = term.op in _OPPOSITES and bounds[-1] is steps
+        is_exact &= is_counted
     if not (usable := [each for each in bounds if each is not None]):
         raise NoBound("nothing in the graph bounds its number of steps")
-    return build.op("Maximum", functools.reduce(lambda a, b: build.op("Minimum", a, b), usable), 1)
+    least = functools.reduce(lambda a, b: build.op("Minimum", a, b), usable)
+    return Steps(build.op("Maximum", least, 1), least if is_exact else None)
+
+
+def counter_after(loop: Node, position: int, steps: Value, build: Builder) -> Value:
+    """Add what one of the loop's counters holds after so many steps."""
+    first = loop.inputs[position]
+    return build.op("AddV2", first, build.cast(build.op("Mul", steps, counters_of(loop)[position]), first.dtype))
 
 
 def _conjunction(condition: Value) -> Iterator[Value]:

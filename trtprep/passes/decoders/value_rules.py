@@ -8,8 +8,7 @@ from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import AXIS_INPUT, BATCH_NORM, ELEMENTWISE, ops
 from trtprep.passes.decoders.prefixes import Prefixes
 from trtprep.passes.decoders.size_rules import Rule, axes_in
-from trtprep.passes.lengths.row_rules import _highest_of as highest_of
-from trtprep.passes.lengths.row_rules import lowest_of
+from trtprep.passes.lengths.row_rules import highest_of, lowest_of
 from trtprep.passes.loops.analysis import Declined
 
 _ENTRY_BY_ENTRY = ELEMENTWISE | ops("Select AddN BiasAdd ClipByValue Transpose ExpandDims Squeeze Pack Rank")

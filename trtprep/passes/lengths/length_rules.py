@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.kinds import NMS
+from trtprep.graph.slice_masks import is_masked, sliced_axes
 from trtprep.passes.lengths.arithmetic import Length
 from trtprep.passes.lengths.padded import (
     MOST_ROWS,
@@ -201,50 +201,14 @@ def _slice(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[O
     return [_window(data, starts[axis], length, build)]
 
 
-class _SlicedAxis(NamedTuple):
-    """What a StridedSlice does with one axis of its input."""
-
-    position: int | None  # in the slice's begin, end and strides; None if the slice does not name this axis
-    result_axis: int
-
-
-def _is_masked(node: Node, mask: str, position: int) -> bool:
-    """Is the bit for this position set in a StridedSlice's begin_mask, end_mask or other mask?"""
-    return bool(node.attrs[f"{mask}_mask"] >> position & 1)
-
-
-def _sliced_axes(node: Node, rank: int, positions: int) -> list[_SlicedAxis]:
-    """Describe each axis of the input of a StridedSlice whose begin, end and strides have `positions` entries."""
-    named = [
-        at for at in range(positions) if not _is_masked(node, "new_axis", at) and not _is_masked(node, "ellipsis", at)
-    ]
-    axes: list[_SlicedAxis] = []
-    result_axis = 0
-    for at in range(positions):
-        if _is_masked(node, "ellipsis", at):
-            for _ in range(rank - len(named)):
-                axes.append(_SlicedAxis(None, result_axis))
-                result_axis += 1
-        elif _is_masked(node, "new_axis", at):
-            result_axis += 1
-        else:
-            axes.append(_SlicedAxis(at, result_axis))
-            if not _is_masked(node, "shrink_axis", at):
-                result_axis += 1
-    while len(axes) < rank:
-        axes.append(_SlicedAxis(None, result_axis))
-        result_axis += 1
-    return axes
-
-
 def _strided_slice(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[Operand]:
     """Slice the other axes as before, and then take a window of the varying one."""
     starts, ends, strides = map(build.lengths, node.inputs[1:])
     value = tensor_of(operands[0])
-    axes = _sliced_axes(node, len(shape_of(value)), len(strides))
+    axes = sliced_axes(node, len(shape_of(value)), len(strides))
 
     def stated_end(position: int | None) -> Length:
-        if position is None or _is_masked(node, "shrink_axis", position) or _is_masked(node, "end", position):
+        if position is None or is_masked(node, "shrink_axis", position) or is_masked(node, "end", position):
             return Length(0)
         return ends[position]
 
@@ -255,16 +219,16 @@ def _strided_slice(node: Node, operands: list[Operand], build: PaddingBuilder) -
     position, result_axis = axes[data.axis]
     if position is None:
         return [Padded(unchanged_slice(), data.length, result_axis)]
-    start = Length(0) if _is_masked(node, "begin", position) else starts[position]
-    is_whole_axis = _is_masked(node, "begin", position) and _is_masked(node, "end", position)
+    start = Length(0) if is_masked(node, "begin", position) else starts[position]
+    is_whole_axis = is_masked(node, "begin", position) and is_masked(node, "end", position)
     if is_whole_axis and strides[position].fixed == -1:
         forwards = [value, fixed(starts), fixed(ends), _fixed_except(strides, position, 1)]
         return [build.reversed(data._replace(value=build.like(node, forwards)[0], axis=result_axis))]
     if start.low < 0 or strides[position].fixed != 1:
         raise Declined("it counts from the end, or in steps")
-    if _is_masked(node, "shrink_axis", position):
+    if is_masked(node, "shrink_axis", position):
         return [unchanged_slice()]
-    end = data.length if _is_masked(node, "end", position) else _resolved_end(ends[position], data.length, build)
+    end = data.length if is_masked(node, "end", position) else _resolved_end(ends[position], data.length, build)
     inputs = [value, build.vector(starts, position), build.vector(ends, position), fixed(strides)]
     whole_axis = {mask: node.attrs[mask] | 1 << position for mask in ("begin_mask", "end_mask")}
     (sliced,) = build.like(node, inputs, **whole_axis)

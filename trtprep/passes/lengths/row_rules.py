@@ -152,7 +152,7 @@ def _along_padded_axis(
     if node.op in ("Max", "ArgMax") and dtype != "bool":
         neutral = lowest_of(dtype)
     elif node.op in ("Min", "ArgMin") and dtype != "bool":
-        neutral = _highest_of(dtype)
+        neutral = highest_of(dtype)
     elif node.op in _NEUTRAL:
         neutral = _NEUTRAL[node.op]
     else:
@@ -167,7 +167,7 @@ def lowest_of(dtype: str) -> float:
     return -math.inf if "float" in dtype else np.iinfo(dtype).min
 
 
-def _highest_of(dtype: str) -> float:
+def highest_of(dtype: str) -> float:
     return math.inf if "float" in dtype else np.iinfo(dtype).max
 
 
@@ -182,7 +182,7 @@ def _search(node: Node, operands: list[Operand], build: PaddingBuilder) -> list[
     sequence, values = operands
     if any(isinstance(each, Padded) and each.axis != 1 for each in operands):
         raise Declined("the number of its sequences varies")
-    (found,) = build.like(node, [build.filled(sequence, _highest_of(tensor_of(sequence).dtype)), tensor_of(values)])
+    (found,) = build.like(node, [build.filled(sequence, highest_of(tensor_of(sequence).dtype)), tensor_of(values)])
     if isinstance(sequence, Padded):
         found = build.op("Minimum", found, build.cast(build.scalar(sequence.length), found.dtype))
     return [values._replace(value=found) if isinstance(values, Padded) else found]
