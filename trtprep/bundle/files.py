@@ -18,6 +18,9 @@ CHECKER = "check.awk"  # with which build.sh compares the engine's outputs with 
 OUTPUTS = "outputs.json"  # written by build.sh: the engine's outputs for those
 BUILT = "built.sha256"  # written by build.sh: the hashes of what it made
 
+RUNNER = "run.py"  # runs the engine where trtprep is not installed
+DEEPSTREAM = "nvinfer.txt"  # the config of DeepStream's nvinfer, written on request
+
 REPORT = "report.json"
 PAGE = "report.html"
 # A run that fails beside an earlier bundle reports under these names.
@@ -38,6 +41,8 @@ ALL = (
     GOLDEN_TEXT,
     CHECKER,
     SCRIPT,
+    RUNNER,
+    DEEPSTREAM,
     REPORT,
     PAGE,
     FAILED_REPORT,
@@ -48,3 +53,5 @@ ALL = (
 )
 # What `trtprep build` may replace, in the same order.
 OF_A_BUILD = (MANIFEST, REPORT, PAGE, FAILED_REPORT, FAILED_PAGE, BUILT, OUTPUTS, ENGINE)
+# Files that users adapt, and that no build reads. So `trtprep build` does not hold them to their hashes.
+EDITABLE = (SCRIPT, RUNNER, DEEPSTREAM)

@@ -55,7 +55,7 @@ def rebuild(
         if repository:
             triton.model_folder(repository, folder)  # refuses now, and not after the build
         progress("checking the bundle")
-        check_files(folder, manifest, set(manifest.files) - {files.ENGINE, files.SCRIPT})
+        check_files(folder, manifest, set(manifest.files) - {files.ENGINE, *files.EDITABLE})
         bundle.open([files.ENGINE], is_update=True)
         target = TARGETS[manifest.target]
         report = read_report(folder / files.REPORT, str(folder))
