@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -39,6 +40,18 @@ def add_flags(parser: argparse.ArgumentParser, title: str, options: Iterable[Opt
             action = "append" if option.repeats else "store"
             kind = float if option.is_number else str
             add(option.flag, dest=option.keyword, help=option.help, action=action, metavar=option.metavar, type=kind)
+
+
+def with_negative_values_joined(words: Iterable[str]) -> list[str]:
+    """Write `--frame -1x720x1280x3` with an equals sign, since argparse would take its value for a flag."""
+    takes_value = {option.flag for option in FLAGS.values() if not option.is_switch}
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in takes_value and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:

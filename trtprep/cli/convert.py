@@ -29,6 +29,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--recipe", metavar="FILE.toml", type=Path, help="take the models and flags from this file")
     add_flags(parser, "what to convert", flags_in(Group.MODEL))
     add_flags(parser, "inputs and outputs", flags_in(Group.INTERFACE))
+    add_flags(parser, "camera frames", flags_in(Group.FRAMES))
     add_flags(parser, "how", flags_in(Group.GRAPH, Group.RESULT))
     add_flags(parser, "checks", flags_in(Group.CHECKS))
     add_flags(parser, "the engine", flags_in(Group.ENGINE))

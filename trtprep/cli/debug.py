@@ -27,7 +27,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_flags(parser, "checks", flags_in(Group.CHECKS))
     add_flags(parser, "what to run", flags_in(Group.MODEL))
-    add_flags(parser, "how it is converted", flags_in(Group.INTERFACE, Group.GRAPH))
+    add_flags(parser, "how it is converted", flags_in(Group.INTERFACE, Group.FRAMES, Group.GRAPH))
 
 
 def run(arguments: argparse.Namespace) -> None:

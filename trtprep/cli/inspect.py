@@ -27,7 +27,7 @@ def add_parser(commands: Commands) -> None:
     parser = add_command(commands, "inspect", "show what a model holds, what blocks it, and how to convert it", run)
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL_HELP}, or a bundle")
     add_flags(parser, "what to look at", flags_in(Group.MODEL))
-    add_flags(parser, "how it would be converted", flags_in(Group.INTERFACE, Group.GRAPH))
+    add_flags(parser, "how it would be converted", flags_in(Group.INTERFACE, Group.FRAMES, Group.GRAPH))
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from trtprep.cli import bench, build, convert, debug, inspect, verify
+from trtprep.cli.arguments import with_negative_values_joined
 from trtprep.cli.memory_limit import wait_for_child_if_limited
 from trtprep.errors import InputError, TrtprepError, first_line
 from trtprep.interrupts import interrupts_remembered
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
         with interrupts_remembered():
-            arguments = parser.parse_args(argv)
+            arguments = parser.parse_args(with_negative_values_joined(sys.argv[1:] if argv is None else argv))
             verbose = arguments.verbose
             arguments.run(arguments)
     except KeyboardInterrupt:

@@ -7,7 +7,7 @@ import importlib
 import sys
 
 from trtprep.engine.machine import choose_target
-from trtprep.errors import ConversionError
+from trtprep.errors import ConversionError, InputError
 from trtprep.options.table import Options
 from trtprep.report.progress import Progress
 from trtprep.targets.table import TARGETS
@@ -16,6 +16,9 @@ from trtprep.targets.table import TARGETS
 def on_this_machine(asked: Options) -> tuple[Options, str | None]:
     """Return the options with a definite target, and the library that builds for it here, if one does."""
     target, library = choose_target(TARGETS.get(asked.target_name))
+    if asked.deepstream and target.version is None:
+        cause = f"--deepstream: DeepStream can't load an engine of {target.title}."
+        raise InputError(cause, "Name the device's TensorRT, as in --target jetpack6.")
     return dataclasses.replace(asked, target=target.at_opset(asked.opset)), library
 
 

@@ -17,6 +17,7 @@ from trtprep.freeze.lookup import find_tensor
 from trtprep.graph.ir import Shape
 from trtprep.graph.order import reachable
 from trtprep.options.asked_sizes import names_in
+from trtprep.options.frames import Preprocessing
 from trtprep.options.named_sizes import BATCH
 from trtprep.options.shapes import Dimensions, format_shape
 from trtprep.options.table import Options
@@ -42,6 +43,7 @@ class Edge(NamedTuple):
     order: tuple[int, ...] | None
     padding: Padding | None = None
     is_count: bool = False  # does the engine return only how much of that length is filled?
+    steps: Preprocessing | None = None  # that the engine takes before it has this input
 
 
 @dataclass
@@ -108,11 +110,8 @@ def _default_outputs(source: Source, nodes: Nodes, options: Options, stage: Stag
 
 def _find(flag: str, typed: str, declared: dict[str, Ref], selection: Selection, options: Options) -> tuple[str, Ref]:
     """Find a tensor by its name in the source, or else by the one that --rename or --strip-prefix will give it."""
-    names = [typed, *(old for old, new in options.renames.items() if new == typed)]
-    if prefix := options.strip_prefix:
-        names += [f"{prefix}{slash}{name}" for name in names for slash in ("/", "")]
     errors = []
-    for name in names:
+    for name in options.source_names(typed):
         try:
             return find_tensor(flag, name, declared, selection.nodes, selection.moved)
         except InputError as error:

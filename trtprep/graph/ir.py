@@ -40,6 +40,7 @@ class Mark(enum.Enum):
 
     EXACT_CAST = enum.auto()  # this Cast changes no value, so a later one may read from before it
     BOUNDS_INPUT = enum.auto()  # this Cast follows an input, which may hold only values of the Cast's type
+    PREPROCESSING = enum.auto()  # this op reorders, shifts or scales the channels of a frame
     REAL_PAIR = enum.auto()  # this Complex only holds together the two real tensors that stand for a complex one
     FILLED_PART = enum.auto()  # this slice takes what a loop has written so far from a buffer with room for all steps
     TRIM = enum.auto()  # this Slice cuts an output down to the shape of the branch that the data chose

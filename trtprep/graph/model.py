@@ -11,6 +11,7 @@ from trtprep.graph.ir import Graph, Node, Value
 from trtprep.graph.names import Namer
 from trtprep.graph.order import operands, postorder
 from trtprep.graph.weights import Weights
+from trtprep.options.frames import ImageInput
 from trtprep.options.named_sizes import Axis, NamedSizes
 from trtprep.options.shapes import Dimensions, Range, Sum
 
@@ -23,6 +24,7 @@ class Model:
     constants: dict[str, Weights] = field(default_factory=dict)  # inputs whose value the bundle stores
     states: dict[str, str] = field(default_factory=dict)  # those of them that an output feeds on the next call
     sizes: NamedSizes = field(default_factory=NamedSizes)  # the ties between open axes, and the profiles
+    images: dict[str, ImageInput] = field(default_factory=dict)  # inputs that are fed from a camera
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -100,7 +102,7 @@ class Model:
         graph.results = [*graph.results, *(copies[value] for value in also_return)]
         namer = Namer([*self.inputs, *self.outputs])
         names = [*self.output_names, *(namer.claim(value.name) for value in also_return)]
-        return Model(graph, names, dict(self.ranges), dict(self.constants), dict(self.states), self.sizes)
+        return Model(graph, names, dict(self.ranges), dict(self.constants), dict(self.states), self.sizes, self.images)
 
 
 def copy_graph(old: Graph, new: Graph, copies: dict[Value, Value]) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from trtprep.options.frames import read_frames
 from trtprep.options.option import Option
 from trtprep.options.shapes import Range, format_shape
 from trtprep.options.table import FLAGS, Keywords
@@ -74,6 +75,8 @@ def _texts(option: Option, value: object) -> list[str]:
     if option.repeats_tables:
         tables = value if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
         return [",".join(_entries(option, each)) for each in tables]
+    if option.keyword == "frame":  # which may be one shape with no name
+        return [f"{name}={shape}" if name else str(shape) for name, shape in read_frames(option.flag, value).items()]
     return _entries(option, value)
 
 

@@ -14,6 +14,7 @@ class Group(enum.Enum):
 
     MODEL = enum.auto()
     INTERFACE = enum.auto()
+    FRAMES = enum.auto()
     GRAPH = enum.auto()
     RESULT = enum.auto()
     CHECKS = enum.auto()

@@ -16,6 +16,7 @@ from trtprep.errors import InputError, listing, suggestion
 from trtprep.options import readers
 from trtprep.options.asked_sizes import AskedProfile, TypedProfile, asked_profiles, covering_shapes
 from trtprep.options.build_settings import Settings
+from trtprep.options.frames import FITS, FrameShape, read_deviations, read_frames, read_means
 from trtprep.options.named_sizes import BATCH
 from trtprep.options.option import Group, Option
 from trtprep.options.readers import OPSETS, UserFunction, one_of
@@ -102,6 +103,30 @@ class Options:
         "pad_output", Group.INTERFACE, "NAME=LENGTH", "give an output of varying length this one, and add NAME_count",
         readers.output_lengths, repeats=True, takes_table=True,
     )] = field(default_factory=dict)
+
+    frames: Annotated[dict[str, FrameShape], Option(
+        "frame", Group.FRAMES, "[NAME=]SHAPE", "take uint8 frames of this shape; a side may be a range", read_frames,
+        repeats=True, takes_table=True,
+    )] = field(default_factory=dict)
+    fit: Annotated[str | None, Option(
+        "fit", Group.FRAMES, "|".join(FITS), "how a frame becomes the model's size; default: stretch", one_of(FITS),
+    )] = None
+    bgr: Annotated[bool, Option(
+        "bgr", Group.FRAMES, "", "frames are BGR, as OpenCV's are",
+    )] = False
+    model_bgr: Annotated[bool, Option(
+        "model_bgr", Group.FRAMES, "", "the model takes BGR, as in Keras's caffe mode",
+    )] = False
+    mean: Annotated[tuple[float, ...], Option(
+        "mean", Group.FRAMES, "A[,B,C]", "the model gets (pixel - mean) / std, in its own channel order", read_means,
+        takes_list=True,
+    )] = ()
+    std: Annotated[tuple[float, ...], Option(
+        "std", Group.FRAMES, "A[,B,C]", "see --mean; pixels run from 0 to 255", read_deviations, takes_list=True,
+    )] = ()
+    deepstream: Annotated[bool, Option(
+        "deepstream", Group.FRAMES, "", "write nvinfer.txt, and leave to nvinfer the steps that it can do",
+    )] = False
 
     addn: Annotated[str, Option(
         "addn", Group.GRAPH, "|".join(ADDN_MODES), "what AddN's batch of constants becomes; default: auto",
@@ -217,7 +242,20 @@ class Options:
 
     @functools.cached_property
     def asked_profiles(self) -> list[AskedProfile]:
-        return asked_profiles(self.typed_inputs, self.sizes, self.typed_batch, self.profiles)
+        of_frames = next((frame.batch for frame in self.frames.values() if frame.batch), None)
+        batch = self.typed_batch or (None if BATCH in self.sizes else of_frames)
+        return asked_profiles(self.typed_inputs, self.sizes, batch, self.profiles)
+
+    @property
+    def asks_for_preprocessing(self) -> bool:
+        return any((self.frames, self.fit, self.bgr, self.model_bgr, self.mean, self.std, self.deepstream))
+
+    def source_names(self, typed: str) -> list[str]:
+        """Return what the source may call a tensor that the user names, before --rename and --strip-prefix."""
+        names = [typed, *(old for old, new in self.renames.items() if new == typed)]
+        if prefix := self.strip_prefix:
+            names += [f"{prefix}{slash}{name}" for name in names for slash in ("/", "")]
+        return names
 
     @functools.cached_property
     def inputs(self) -> dict[str, Dimensions | None]:
@@ -266,6 +304,7 @@ def parse_options(**given: object) -> Options:
             values[name] = option.read(option.flag, given[option.keyword])
     options = Options(**values)
     _check_profiles(options)
+    _check_frames(options)
     _check_data(options)
     _check_precision(options)
     _check_last_stage(options)
@@ -291,6 +330,13 @@ def _check_data(options: Options) -> None:
         raise InputError("--pixels is for a folder of pictures in --data.", "Drop it.")
 
 
+def _check_frames(options: Options) -> None:
+    if options.fit and not (options.frames or options.deepstream):
+        raise InputError("--fit is for frames of another size than the model's.", "Give their shape with --frame.")
+    if options.pixels and options.asks_for_preprocessing:
+        raise InputError("--pixels scales pictures, and frames are scaled by --mean and --std.", "Drop --pixels.")
+
+
 def _check_precision(options: Options) -> None:
     """Refuse an option that would have no effect at this precision."""
     for_lower_precision = {
@@ -313,6 +359,7 @@ def _check_last_stage(options: Options) -> None:
     """Refuse an option that only a stage after `until` would use."""
     used_by_export = {
         "--triton": options.triton is not None,
+        "--deepstream": options.deepstream,
         f"--precision {options.precision}": options.precision != "fp32",
         "--opset": options.opset is not None,
         "onnx_edits": bool(options.onnx_edits),

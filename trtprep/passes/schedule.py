@@ -67,6 +67,7 @@ from trtprep.passes.rewrites import (
     identities,
     moving_statistics,
     no_ops,
+    preprocessing,
     randomness,
     reshapes,
     uint8_cast,
@@ -114,7 +115,9 @@ REWRITE_STAGE: list[Step] = [
     UntilSettled(_BATCH_LOOPS),
     # Only a loop that can't be batched is unrolled. The loop around it may then be a map.
     UntilSettled([unroll.unroll_loops, *_BATCH_LOOPS]),
-    UntilSettled([uint8_cast.hoist_uint8_cast, batch_norm.fold_batch_norm, *_SIMPLIFY]),
+    UntilSettled(
+        [uint8_cast.hoist_uint8_cast, preprocessing.fold_preprocessing, batch_norm.fold_batch_norm, *_SIMPLIFY]
+    ),
     UntilSettled([addn.unbatch_addn_constants]),
     unread_inputs.drop_unread_scalars,
 ]

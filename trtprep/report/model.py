@@ -78,6 +78,20 @@ class Tie(TypedDict):
     offset: int
 
 
+class Frame(TypedDict):
+    """How a camera's frame becomes the model's input, and so how to map the model's coordinates back."""
+
+    fit: str
+    model_size: list[int] | None  # height and width; None if the model takes each frame at its own size
+    model_box: list[float] | None  # top, left, height and width of the model's input in the frame, if that has one size
+    channels_first: bool  # as the engine takes it
+    bgr: bool
+    model_bgr: bool
+    mean: list[float]
+    std: list[float]
+    by_nvinfer: list[str]  # which of "channels", "fit" and "normalise" are left to DeepStream
+
+
 @dataclass
 class Tensor:
     """An input or output. -1 in `shape` is open; `profile` then has the min, opt and max shapes.
@@ -93,6 +107,7 @@ class Tensor:
     next: str | None = None  # for state: the output to feed it from on the next call
     profiles: list[CornerShapes] = field(default_factory=list)  # empty if there is only one
     ties: list[Tie] = field(default_factory=list)
+    frame: Frame | None = None
 
     @classmethod
     def of(cls, name: str, dtype: str, shape: tuple[int | None, ...] | None) -> Tensor:

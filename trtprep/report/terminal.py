@@ -58,6 +58,9 @@ def describe_tensor(tensor: Tensor) -> str:
     text = f"{tensor.name}: {tensor.dtype} {_shape(tensor)}"
     if tensor.ties:
         text += f", tied as {_tied_shape(tensor)}"
+    if (frame := tensor.frame) and frame["model_size"]:
+        fitter = "nvinfer" if "fit" in frame["by_nvinfer"] else "the engine"
+        text += f", which {fitter} fits to {format_shape(frame['model_size'])} ({frame['fit']})"
     if tensor.stored:
         text += ", stored in constants.npz"
     if tensor.next:

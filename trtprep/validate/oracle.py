@@ -36,8 +36,8 @@ def nudge(feeds: Arrays, reference: Reference) -> Arrays:
     nudged = dict(feeds)
     for name, array in feeds.items():
         edge = reference.selection.edges.get(name)
-        if array.dtype.kind == "f" and edge and "int" not in edge.dtype:
-            nudged[name] = _with_other_last_bits(array, random)
+        if edge and "int" not in edge.dtype and (array.dtype.kind == "f" or edge.steps):
+            nudged[name] = _with_other_last_bits(array.astype("float32") if edge.steps else array, random)
     return nudged
 
 

@@ -24,6 +24,7 @@ from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.ops import make_node_def
 from trtprep.tfbridge.private import GraphDef, without_grappler
 from trtprep.validate.data import as_dtype
+from trtprep.validate.preprocessing import preprocessed
 from trtprep.validate.probes import long_sums, pixels_as_floats
 from trtprep.validate.step_bound import within_the_bound
 from trtprep.validate.twin import edited, without_writes_to_constants
@@ -160,9 +161,11 @@ class Reference:
         arrays = {}
         for name, ref in self.selection.inputs.items():
             edge, array = self.selection.edges[name], feeds[name]
-            if edge.dtype != "string":
-                array = as_dtype(name, array, edge.dtype)
-            arrays[ref] = array.transpose(np.argsort(edge.order)) if edge.order else array
+            if edge.order:
+                array = array.transpose(np.argsort(edge.order))
+            if edge.steps:
+                array = preprocessed(array, edge.steps)
+            arrays[ref] = array if edge.dtype == "string" else as_dtype(name, array, edge.dtype)
         return arrays
 
     def _as_engine(self, outputs: Arrays) -> Arrays:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from trtprep.commands.steps.interface import give_interface
 from trtprep.commands.steps.results import CheckedGraph
 from trtprep.commands.steps.run import Run
 from trtprep.errors import OpError
@@ -12,16 +13,14 @@ from trtprep.freeze.batch_range import settle_profile
 from trtprep.freeze.edges import edges_of
 from trtprep.freeze.frozen import Frozen
 from trtprep.freeze.host_ops import refuse_host_ops
+from trtprep.freeze.image_inputs import find_image_inputs
 from trtprep.freeze.input_shapes import require_sizes
-from trtprep.freeze.interface import adapt_interface
 from trtprep.freeze.outline import Outline
 from trtprep.freeze.selection import Selection, select
 from trtprep.freeze.to_model import to_model
 from trtprep.graph.model import Model
 from trtprep.graph.revision import Revision
-from trtprep.options.named_sizes import Axis
 from trtprep.options.shapes import format_shape
-from trtprep.options.table import Options
 from trtprep.passes.decoders.max_steps import limit_steps
 from trtprep.passes.manager import check_skips
 from trtprep.passes.refusals import Refusals
@@ -84,30 +83,19 @@ def fit_for_engine(frozen: Frozen, run: Run) -> None:
         refuse_host_ops(model, for_engine=options.reaches("export"))
     except OpError as error:
         raise _with_other_blockers(error, frozen.selection, run) from None
+    images = find_image_inputs(model, options, stage)
     doubt = settle_sizes(model, frozen.selection, options, stage)
     if options.reaches("export"):
         require_sizes(model)
     check_excluded_layers(model, options)  # refuses an unknown name now, and not after the export
     settle_profile(model, stage, is_for_dla=options.dla is not None, likely_cause=doubt)
-    _adapt_interface(frozen, options, stage)
+    give_interface(frozen, images, options, stage)
     if options.max_steps:
         limit_steps(model, options, stage)
         frozen.selection.has_step_bound = True
     describe_ties(model, stage)
     describe(model, stage, run)
     stage.summary = f"{frozen.source.format}, {stage.nodes} nodes"
-
-
-def _adapt_interface(frozen: Frozen, options: Options, stage: Stage) -> None:
-    """The named sizes go by their inputs' names and axes, and so must follow --rename and --nchw."""
-    model, before = frozen.model, frozen.model.inputs
-    adapt_interface(model, frozen.selection, options, stage)
-    places = {}
-    for axis in model.sizes.axes:
-        name = before[axis.input].node.name
-        order = frozen.selection.edges[name].order
-        places[axis] = Axis(name, order.index(axis.position) if order else axis.position)
-    model.sizes = model.sizes.moved(places)
 
 
 def run_source(frozen: Frozen, run: Run) -> Validator | None:

@@ -38,7 +38,7 @@ def prune(config: Entry, is_keras_3: bool, options: Options) -> Pruned:
 
 def _meant(typed: str, names: Collection[str], options: Options) -> str | None:
     """Return the one of `names` that a flag means. It may use the name that --rename gives."""
-    candidates = [typed, typed.removesuffix(":0"), *(old for old, new in options.renames.items() if new == typed)]
+    candidates = [*options.source_names(typed), typed.removesuffix(":0")]
     return next((name for name in candidates if name in names), None)
 
 
