@@ -25,7 +25,7 @@ from trtprep.engine.machine import require_library
 from trtprep.errors import InputError, OpenSizesError, TrtprepError, first_line
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.model import Model
-from trtprep.handoff import triton
+from trtprep.handoff import deepstream, triton
 from trtprep.handoff.build_script import add_script
 from trtprep.interrupts import raise_if_interrupted
 from trtprep.options.arguments import command_for, shell_text
@@ -103,6 +103,8 @@ class Conversion:
             will_write.append(files.SAVED_MODEL)
         if options.validate:
             will_write.append(files.GOLDEN)
+        if options.deepstream:
+            will_write.append(files.DEEPSTREAM)
         if options.triton:
             triton.model_folder(options.triton, self._bundle.folder)
         try:
@@ -228,6 +230,8 @@ class Conversion:
             bundle.write_manifest(manifest)
             if self._export:
                 add_script(bundle, manifest, report.stage("export"))
+            if self._export and self.options.deepstream:
+                deepstream.add_configuration(bundle, manifest, report.stage("export"))
             if self.options.triton:
                 last = report.stage("build" if manifest.built else "export")
                 triton.write_model(self.options.triton, bundle.folder, bundle.path(files.ENGINE), manifest, last)
