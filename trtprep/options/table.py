@@ -137,7 +137,7 @@ class Options:
         one_of(STATE_MODES),
     )] = "saved"
     max_steps: Annotated[int | None, Option(
-        "max_steps", Group.GRAPH, "N", "the most steps of a loop that grows and has no bound of its own",
+        "max_steps", Group.GRAPH, "N", "the most steps of a loop that grows, as a decoder's does",
         readers.step_count,
     )] = None
     target_name: Annotated[str, Option(

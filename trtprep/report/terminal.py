@@ -58,9 +58,9 @@ def describe_tensor(tensor: Tensor) -> str:
     text = f"{tensor.name}: {tensor.dtype} {_shape(tensor)}"
     if tensor.ties:
         text += f", tied as {_tied_shape(tensor)}"
-    if (frame := tensor.frame) and frame["model_size"]:
-        fitter = "nvinfer" if "fit" in frame["by_nvinfer"] else "the engine"
-        text += f", which {fitter} fits to {format_shape(frame['model_size'])} ({frame['fit']})"
+    if (frame := tensor.frame) and (size := frame["model_size"]) and tensor.shape:
+        sides = tensor.shape[2:] if frame["channels_first"] else tensor.shape[1:3]
+        text += f", fitted to {format_shape(size)} ({frame['fit']})" if sides != size else ""
     if tensor.stored:
         text += ", stored in constants.npz"
     if tensor.next:
