@@ -6,6 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import TESTS
 
 DOUBLES = TESTS / "doubles"
@@ -17,7 +19,7 @@ CUDA_LIBRARIES = ["bindings", "pycuda"]
 def doubled_gpu(cuda_library, monkeypatch, libraries=("classic",)):
     """Put a GPU on this machine, and yield it.
 
-    `libraries` are the doubles of TensorRT to add: "classic", and "rtx", which takes the place of the
+    `libraries` are the doubles of TensorRT to add: "classic", "classic_8_2", and "rtx", which takes the place of the
     real TensorRT-RTX, which builds without a GPU and can't run.
     """
     folders = [DOUBLES, DOUBLES / cuda_library, *(DOUBLES / name for name in libraries)]
@@ -42,6 +44,12 @@ def doubled_gpu(cuda_library, monkeypatch, libraries=("classic",)):
             del sys.modules[name]
         sys.modules.update(real)
     assert device.depth == 0
+
+
+def python_3_6():
+    """Return JetPack 4's Python, or skip the test."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return next(pyenv.glob("versions/3.6.*/bin/python"), None) or pytest.skip("this needs a Python 3.6 from pyenv")
 
 
 def load_module(path):

@@ -105,8 +105,9 @@ def add_arguments(parser: argparse.ArgumentParser, default_folder: "Path | None"
     add(
         "--with",
         dest="route",
-        choices=["trtexec", "bindings"],
-        help="each bundle's build.sh, or `trtprep build` in this Python. Default: trtexec, but bindings for rtx",
+        choices=["trtexec", "bindings", "runner"],
+        help="each bundle's build.sh, `trtprep build` in this Python, or build.sh and then the bundle's run.py. "
+        "Default: trtexec, but bindings for rtx",
     )
     add("--only", metavar="REGEX", default="", help="run only the bundles whose names match")
     add("--jobs", type=int, default=_default_jobs(), help="how many to build at a time. Default here: %(default)s")
@@ -170,8 +171,10 @@ def _check(bundle: Path, route: str, commands: Commands, logs: Path) -> Row:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             copy = shutil.copytree(str(bundle), str(Path(scratch, bundle.name)))
-            if route == "trtexec":
+            if route != "bindings":
                 finished = commands.run(["sh", str(Path(copy, "build.sh"))])
+                if route == "runner" and not finished.code:
+                    finished = commands.run([sys.executable, str(Path(copy, "run.py")), "--runs=10", "--warm-up=0"])
                 outcome = _outcome_of_script(finished)
             else:
                 finished = commands.run([sys.executable, "-m", "trtprep", "build", copy, "--json"])
@@ -184,7 +187,7 @@ def _check(bundle: Path, route: str, commands: Commands, logs: Path) -> Row:
 
 
 def _outcome_of_script(finished: Finished) -> Outcome:
-    """build.sh prints a line for each output, which starts with its status."""
+    """build.sh and run.py print a line for each output, which starts with its status."""
     lines = collections.defaultdict(list)
     for status, detail in re.findall(r"^(passed|failed|not checked) +(.*)", finished.stdout, re.MULTILINE):
         lines[status].append(detail)
@@ -193,7 +196,7 @@ def _outcome_of_script(finished: Finished) -> Outcome:
     if finished.code:
         return Outcome(FAILED, _first_error(finished))
     if lines["not checked"] or not lines["passed"]:
-        return Outcome(NOT_CHECKED, _first_and_others(lines["not checked"] or ["build.sh compared nothing"]))
+        return Outcome(NOT_CHECKED, _first_and_others(lines["not checked"] or ["nothing was compared"]))
     # build.sh warns if ANY_VERSION let it go on with another TensorRT.
     warning = re.search(r"^warning: (.*)", finished.stderr, re.MULTILINE)
     return Outcome(PASSED, warning[1] if warning else "")

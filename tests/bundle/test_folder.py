@@ -20,6 +20,7 @@ from trtprep.engine import child
 from tests.support import batch_of, small_cnn, spec
 
 ALWAYS = {"manifest.json", "golden.npz", "report.json", "report.html", "notes.txt"}
+FOR_THE_DEVICE = {"build.sh", "inputs.bin", "run.py", "tolerances.npz"}
 
 
 def contents(folder):
@@ -46,10 +47,10 @@ def out(bench, model):
 
 def test_bundle_holds_an_engine_and_describes_itself(out):
     files = contents(out)
-    assert set(files) == {"model.onnx", "model.engine", "build.sh", "inputs.bin", *ALWAYS}
+    assert set(files) == {"model.onnx", "model.engine", *FOR_THE_DEVICE, *ALWAYS}
     assert files["model.engine"][:4] in (b"ftrt", b"vtrt")
     manifest, report = json.loads(files["manifest.json"]), json.loads(files["report.json"])
-    hashed = ("model.onnx", "golden.npz", "model.engine", "build.sh", "inputs.bin")
+    hashed = ("model.onnx", "golden.npz", "model.engine", *FOR_THE_DEVICE)
     assert manifest["files"] == {name: hashlib.sha256(files[name]).hexdigest() for name in hashed}
     assert manifest["inputs"][0]["profile"] == {"min": [1, 6, 6, 3], "opt": [1, 6, 6, 3], "max": [8, 6, 6, 3]}
     assert (manifest["format"], report["format"], report["status"]) == (1, 1, "unverified")
@@ -60,7 +61,7 @@ def test_bundle_holds_an_engine_and_describes_itself(out):
 @pytest.mark.parametrize(("until", "made"), [("export", "model.onnx"), ("rewrite", "model.pb")])
 def test_new_model_leaves_no_stale_engine(out, other, until, made):
     trtprep.convert(other, out, until=until)
-    assert {path.name for path in out.iterdir()} - {"build.sh", "inputs.bin"} == {made, *ALWAYS}
+    assert {path.name for path in out.iterdir()} - FOR_THE_DEVICE == {made, *ALWAYS}
 
 
 def test_failed_run_leaves_the_bundle_and_reports_beside_it(bench, out, other):
@@ -126,6 +127,32 @@ def test_our_file_is_the_users_once_they_edit_it(out, other):
     with pytest.raises(trtprep.InputError, match=r"model\.onnx"):
         trtprep.convert(other, out)
     assert (out / "model.onnx").read_text() == "edited"
+
+
+@pytest.mark.parametrize("kind", ["own", "edited", "link"])
+def test_users_run_py_is_left_and_the_conversion_goes_on(bench, out, other, command, kind):
+    folder = out if kind == "edited" else bench.folder
+    if kind == "link":
+        (folder / "run.py").symlink_to(out / "run.py")
+    with (folder / "run.py").open("a") as file:
+        file.write("# mine\n")
+    mine = (folder / "run.py").read_bytes()
+    assert kind != "edited" or command("build", folder, "--force")[0] == 0
+    for _ in range(2):
+        report = trtprep.convert(other, folder, until="export")
+        assert "run.py is yours" in report.to_json()
+        assert "run.py" not in [*report.files, *json.loads((folder / "manifest.json").read_text())["files"]]
+    trtprep.convert(other, folder, until="freeze")
+    assert (folder / "run.py").read_bytes() == mine
+
+
+def test_run_py_of_an_earlier_release_is_updated(out, other):
+    newest, manifest = (out / "run.py").read_bytes(), json.loads((out / "manifest.json").read_text())
+    (out / "run.py").write_bytes(b"older")
+    manifest["files"]["run.py"] = hashlib.sha256(b"older").hexdigest()
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    trtprep.convert(other, out, until="export")
+    assert (out / "run.py").read_bytes() == newest
 
 
 def test_source_in_the_output_folder_is_safe(bench, model):

@@ -81,7 +81,9 @@ def build(flags, version):
     profiles = profiles_in(sys.argv[1:], version)
     assert all(set(corner) == open_inputs for profile in profiles for corner in profile.values())
     assert set(named(flags.get("layerPrecisions", ""), version)) <= {node.name for node in graph.node}
-    Path(flags["saveEngine"]).write_text(json.dumps(flags | {"profiles": profiles}))
+    Path(flags["saveEngine"]).write_text(
+        json.dumps(flags | {"profiles": profiles, "onnx_path": str(Path(flags["onnx"]).absolute())})
+    )
 
 
 def read_inputs(flags, graph, version):

@@ -165,6 +165,7 @@ def test_on_a_real_gpu(bench, command, precision):
             images = data_for(IMAGES, batch)
             assert_close(engine(x=images)["y0"], small_cnn(images), 1e-4 if precision == "fp32" else 2e-2)
     assert json.loads(command("bench", result.folder, "--json")[1])["engine"]["p50_ms"] > 0
+    subprocess.run([sys.executable, result.folder / "run.py"], check=True)
     is_rtx = "TensorRT-RTX" in result.report.stage("build").summary
     assert (result.folder / "trtprep-runtime.cache").exists() == is_rtx
 
@@ -356,7 +357,11 @@ def test_our_calls_fit_each_classic_versions_bindings(classic, bundle, tmp_path)
     assert (built["dla"], "GPU_FALLBACK" in built["flags"], cache.read_bytes()) == (1, True, b"cache++")
     assert ("Square" in built["pinned"]) == (classic.version != "11")
     assert "CUDA graph alone" in passes("bench", half, "--runs", "2", "--warm-up", "0")
-    assert "passed" in passes("build", bundle("varying"))
+    varying = bundle("varying")
+    assert "passed" in passes("build", varying)
+    for folder in (int8, half, varying):
+        code, printed = classic(folder / "run.py", "--runs", "2", "--warm-up", "0")
+        assert (code, "passed" in printed) == (0, True), printed
     cache.write_text("someone else's file")
     assert "no timing cache" in classic("-m", "trtprep", "build", half, "--timing-cache", cache)[1]
     assert cache.read_text() == "someone else's file"

@@ -6,13 +6,12 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.handoff.devices import write_program
-from tests.machines import DOUBLES
+from tests.machines import DOUBLES, python_3_6
 from tests.support import TESTS
 
 SCRIPT = TESTS.parent / "scripts" / "hardware_check.py"
@@ -75,15 +74,12 @@ def test_pack_says_what_it_holds_and_what_it_leaves_out(packed):
 
 
 def test_jetpack_4s_python_runs_a_pack(with_trtexec, pack):
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    pythons = list(pyenv.glob("versions/3.6.*/bin/python"))
-    if not pythons:
-        pytest.skip("this needs a Python 3.6 from pyenv")
+    python = python_3_6()
     before = set(pack.rglob("*"))
-    done = with_trtexec("--jobs", "2", python=pythons[0], LC_ALL="C")
+    done = with_trtexec("--jobs", "2", python=python, LC_ALL="C")
     assert (done.returncode, list(table(done)), set(results(done))) == (0, BUNDLES, {"passed"}), done.stderr
     assert set(pack.rglob("*")) - before == {pack / "logs", *(pack / "logs" / f"{name}.log" for name in BUNDLES)}
-    assert "not a pack" in hardware_check("run", pack / "logs", python=pythons[0]).stderr
+    assert "not a pack" in hardware_check("run", pack / "logs", python=python).stderr
 
 
 def test_wrong_numbers_and_a_failed_build_show_in_the_table(with_trtexec, pack, tmp_path):
@@ -101,6 +97,13 @@ def test_wrong_numbers_and_a_failed_build_show_in_the_table(with_trtexec, pack, 
     assert re.search("^In none: .*LeakyRelu", done.stdout, re.MULTILINE)
     assert "no kernel for Pad" in (pack / "logs" / "ops_02_fp16.log").read_text()
     assert with_trtexec("--only", "ops_01", first=first).returncode == 1
+
+
+@pytest.mark.parametrize(("variables", "code", "result"), [({}, 0, "passed"), ({"FAULT": 1.01}, 1, "WRONG")])
+def test_runner_route_judges_by_each_bundles_run_py(with_trtexec, variables, code, result):
+    folders = os.pathsep.join(map(str, [DOUBLES, DOUBLES / "classic_8_2", DOUBLES / "pycuda"]))
+    done = with_trtexec("--with", "runner", "--only", "ops_01", PYTHONPATH=folders, **variables)
+    assert (done.returncode, results(done)) == (code, [result]), done.stdout + done.stderr
 
 
 def test_pack_tries_two_profiles_and_an_empty_cache(tmp_path):

@@ -13,9 +13,11 @@ from trtprep.bundle import arrays
 from trtprep.bundle.folder import sha256
 from trtprep.bundle.manifest import Manifest
 from trtprep.commands.verify import verify_outputs
+from trtprep.engine import standalone
 from trtprep.errors import InputError
 from trtprep.handoff.build_script import checker
 from trtprep.handoff.golden_text import write_golden_text
+from trtprep.handoff.runner import write_tolerances
 from trtprep.report.model import Tensor
 
 from tests.support import TESTS
@@ -58,7 +60,7 @@ def build_sh(folder, version, *arguments, system="mawk", **variables):
 
 
 class Golden:
-    """A bundle that holds only these golden outputs, so that both checkers can judge any answers with no model."""
+    """A bundle that holds only these golden outputs, so that each checker can judge any answers with no model."""
 
     def __init__(self, parent, expected, precision="fp32", shapes=None, **fields):
         self.folder = Path(tempfile.mkdtemp(dir=parent))
@@ -70,6 +72,14 @@ class Golden:
         (self.folder / "manifest.json").write_text(manifest.to_json())
         write_golden_text(manifest, [arrays.Golden(0, {}, expected)], self.folder / "golden.txt")
         (self.folder / "check.awk").write_text(checker())
+        write_tolerances(manifest, [arrays.Golden(0, {}, expected)], self.folder / "tolerances.npz")
+        self.expected, self.manifest = expected, manifest
+
+    def by_runner(self, outputs):
+        """Return the worst status that run.py gives these arrays."""
+        with np.load(self.folder / "tolerances.npz") as file:
+            verdicts = standalone.compare(outputs, self.expected, standalone.under("0/", dict(file)))
+        return worst_of(status for status, _ in verdicts.values())
 
     def by_awk(self, content, system, version=(10, 3)):
         """Return the worst status that check.awk gives this outputs.json, and what it printed."""

@@ -19,6 +19,7 @@ OUTPUTS = "outputs.json"  # written by build.sh: the engine's outputs for those
 BUILT = "built.sha256"  # written by build.sh: the hashes of what it made
 
 RUNNER = "run.py"  # runs the engine where trtprep is not installed
+TOLERANCES = "tolerances.npz"  # the error that each golden value may have, for run.py
 DEEPSTREAM = "nvinfer.txt"  # the config of DeepStream's nvinfer, written on request
 
 REPORT = "report.json"
@@ -41,6 +42,7 @@ ALL = (
     GOLDEN_TEXT,
     CHECKER,
     SCRIPT,
+    TOLERANCES,
     RUNNER,
     DEEPSTREAM,
     REPORT,

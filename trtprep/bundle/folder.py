@@ -200,6 +200,11 @@ class Bundle:
             with contextlib.suppress(OSError):
                 folder.rmdir()  # only if empty
 
+    def is_someone_elses(self, name: str) -> bool:
+        """Is there a file of this name that the folder's bundle does not list, or that has been edited since?"""
+        hashes = our_json(self.folder / files.MANIFEST).get("files", {})
+        return os.path.lexists(self.folder / name) and not self._is_ours(name, hashes, {})
+
     def _is_taken(self, name: str) -> bool:
         """Is there a file of this name that trtprep did not write?"""
         return os.path.lexists(self.folder / name) and not self._says_it_is_ours(name)
@@ -215,7 +220,7 @@ class Bundle:
             return PAGE_MARK in file.read(_PAGE_HEAD_BYTES)
 
     def _replaceable(self, will_write: Collection[str]) -> list[str]:
-        """Return our files in the folder. Refuse if someone else's is in the way."""
+        """Return our files in the folder. Refuse if someone else's is in the way. An edited run.py just stays."""
         manifest = our_json(self.folder / files.MANIFEST)
         if manifest.get("format", FORMAT) != FORMAT:
             raise InputError(f"'{self.folder}' holds a bundle from a newer trtprep.", "Upgrade, or choose another -o.")
@@ -229,7 +234,7 @@ class Bundle:
                 continue
             if self._is_ours(name, hashes, script_hashes):
                 ours.append(name)
-            elif name in will_write or name in misleading or name in hashes:
+            elif name in will_write or name in misleading or (name in hashes and name != files.RUNNER):
                 in_the_way.append(name)
         if in_the_way:
             raise InputError(

@@ -13,7 +13,7 @@ from trtprep.engine.loading import loaded
 from trtprep.engine.profiles import holds
 from trtprep.engine.session import RunOptions, Session
 from trtprep.errors import ConversionError, InputError, listing
-from trtprep.handoff.golden_text import SLACK
+from trtprep.handoff.golden_rules import SLACK
 from trtprep.handoff.trtexec_outputs import FINEST_RTOL, TOO_FINE, Outputs, read_outputs
 from trtprep.options.profile import Profile
 from trtprep.options.shapes import format_shape

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from trtprep.engine.cuda import Cuda
-from trtprep.engine.trt_api import TrtModule, TrtObject
 
 
 class Buffer:
@@ -58,19 +57,3 @@ class Buffer:
         if self.nbytes and not len(self._host):
             self._host = self.gpu.pinned(self._size)
         return self._host[: self.nbytes]
-
-
-def allocator_for(buffer: Buffer, trt: TrtModule) -> TrtObject:
-    """Return an output allocator, which TensorRT calls once it knows the size of a data-dependent output."""
-
-    class Allocator(trt.IOutputAllocator):
-        def reallocate_output(self, name: str, memory: object, size: int, alignment: int) -> int:
-            return buffer.reserve(size)
-
-        def reallocate_output_async(self, name: str, memory: object, size: int, alignment: int, stream: object) -> int:
-            return buffer.reserve(size)
-
-        def notify_shape(self, name: str, shape: TrtObject) -> None:
-            buffer.shape = tuple(shape)
-
-    return Allocator()

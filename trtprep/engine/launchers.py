@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from trtprep.engine.cuda import CAPTURE_LOCK, Cuda, CudaGraph
 from trtprep.engine.trt_api import TrtModule, TrtObject
 
@@ -15,9 +17,9 @@ class Launcher:
         self.gpu = gpu
         self.why_no_graph = why_no_graph  # set if a graph was asked for, and the engine runs without one
 
-    def launch(self, context: TrtObject) -> bool:
-        """Queue one run, and return whether TensorRT took it."""
-        return bool(context.execute_async_v3(self.gpu.stream))
+    def launch(self, enqueue: Callable[[], bool], context: TrtObject) -> bool:
+        """Queue one run of the context, as `enqueue` does, and return whether TensorRT took it."""
+        return enqueue()
 
     def forget(self) -> None:
         """Drop what was captured. Call this before any change to the context's shapes or addresses."""
@@ -44,15 +46,15 @@ class _CapturingLauncher(_GraphLauncher):
         self._graph: CudaGraph | None = None
         self._has_run = False
 
-    def launch(self, context: TrtObject) -> bool:
+    def launch(self, enqueue: Callable[[], bool], context: TrtObject) -> bool:
         if self._has_run and not self._graph and not self.why_no_graph:
-            self._graph = self.gpu.capture(lambda: context.execute_async_v3(self.gpu.stream))
+            self._graph = self.gpu.capture(enqueue)
             if not self._graph:
                 self.rule_out_graph(_NOT_CAPTURED)
         if self._graph:
             self._graph.launch()
             return True
-        self._has_run = super().launch(context)
+        self._has_run = super().launch(enqueue, context)
         return self._has_run
 
     def forget(self) -> None:
@@ -71,9 +73,9 @@ class _RtxLauncher(_GraphLauncher):
         super().__init__(gpu)
         self._has_asked = False
 
-    def launch(self, context: TrtObject) -> bool:
+    def launch(self, enqueue: Callable[[], bool], context: TrtObject) -> bool:
         with CAPTURE_LOCK:  # any run may be the one that it captures
-            if not super().launch(context):
+            if not super().launch(enqueue, context):
                 return False
         if not self._has_asked:  # it falls back to ordinary runs without a word
             self._has_asked = True

@@ -6,14 +6,9 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from trtprep.bundle.files import ENGINE
-from trtprep.bundle.folder import has_hash
 from trtprep.bundle.manifest import Manifest
-from trtprep.engine.cuda import Cuda, open_gpu
-from trtprep.engine.machine import CLASSIC_LIBRARY, RTX_LIBRARY
+from trtprep.engine.cuda import open_gpu
 from trtprep.engine.session import RunOptions, Session
-from trtprep.errors import InputError, listing
-from trtprep.targets.table import RTX
 
 
 def open_session(folder: Path, manifest: Manifest, options: RunOptions, device: int = 0) -> Session:
@@ -21,15 +16,10 @@ def open_session(folder: Path, manifest: Manifest, options: RunOptions, device: 
     gpu = open_gpu(device)
     try:
         with gpu.current():
-            session = _load(folder, manifest, gpu, options)
+            return Session(folder, manifest, gpu, options)
     except BaseException:
         gpu.close()
         raise
-    wanted = {tensor.name for tensor in (*manifest.inputs, *manifest.outputs)}
-    if others := sorted(wanted.symmetric_difference([*session.inputs, *session.outputs])):
-        close_session(session)
-        raise InputError(f"{ENGINE} is not this bundle's: they differ in {listing(others)}.", "Build it again.")
-    return session
 
 
 def close_session(session: Session) -> None:
@@ -47,14 +37,3 @@ def loaded(folder: Path, manifest: Manifest, options: RunOptions) -> Iterator[Se
             yield session
     finally:
         close_session(session)
-
-
-def _load(folder: Path, manifest: Manifest, gpu: Cuda, options: RunOptions) -> Session:
-    path = folder / ENGINE
-    if not path.is_file():
-        raise InputError(f"'{folder}' has no {ENGINE} yet.", "Run `trtprep build`, or the bundle's build.sh.")
-    if manifest.built and has_hash(path, manifest.files.get(ENGINE)):
-        return Session(path, manifest.built.library, gpu, manifest.built.settings, manifest.ties, options)
-    # An engine that the manifest does not describe was made by build.sh.
-    library = RTX_LIBRARY if manifest.target == RTX.name else CLASSIC_LIBRARY
-    return Session(path, library, gpu, manifest.settings, manifest.ties, options)

@@ -1,10 +1,10 @@
-"""Choose which of an engine's optimisation profiles runs a set of shapes."""
+"""Say why none of an engine's optimisation profiles takes a set of shapes."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
+from trtprep.engine import standalone
 from trtprep.errors import InputError
 from trtprep.options.named_sizes import NamedSizes
 from trtprep.options.profile import Profile
@@ -14,38 +14,26 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def holds(profile: Profile, shapes: Shapes) -> bool:
-    return all(_fits(shapes[name], ranges) for name, ranges in profile.ranges.items())
+    return standalone.holds(profile.ranges, shapes)
 
 
-def choose_profile(profiles: Sequence[Profile], ties: NamedSizes, shapes: Shapes) -> int:
-    """Return the number of the tightest profile that holds the shapes. Raise `InputError` if the engine can't run them.
-
-    The tightest holds the fewest other shapes. Among equals, it is the one that was tuned for the nearest shapes.
-    """
+def why_not_taken(profiles: Sequence[Profile], ties: NamedSizes, shapes: Shapes) -> InputError | None:
+    """Return an error that names the input or the tie at fault."""
     for name, shape in shapes.items():
-        _check_alone(name, shape, [profile.ranges[name] for profile in profiles])
+        choices = [profile.ranges[name] for profile in profiles]
+        if not any(_fits(shape, ranges) for ranges in choices):
+            return _input_error(name, shape, choices)
     if broken := ties.broken_tie(shapes):
-        raise InputError(f"the inputs don't fit each other: {broken}.", "Check their sizes.")
-    fitting = [number for number, profile in enumerate(profiles) if holds(profile, shapes)]
-    if not fitting:
-        raise _no_profile_error(profiles, shapes)
-    return min(fitting, key=lambda number: _looseness(profiles[number], shapes))
+        return InputError(f"the inputs don't fit each other: {broken}.", "Check their sizes.")
+    return None if any(holds(profile, shapes) for profile in profiles) else _no_profile_error(profiles, shapes)
 
 
-def _fits(shape: Sequence[int], ranges: Sequence[Range]) -> bool:
-    return len(shape) == len(ranges) and all(each.min <= size <= each.max for size, each in zip(shape, ranges))
+def _fits(shape: tuple[int, ...], ranges: Sequence[Range]) -> bool:
+    return standalone.holds({"": ranges}, {"": shape})
 
 
-def _looseness(profile: Profile, shapes: Shapes) -> tuple[int, int]:
-    axes = [pair for name, ranges in profile.ranges.items() for pair in zip(shapes[name], ranges)]
-    shape_count = math.prod(each.max - each.min + 1 for _, each in axes)
-    return shape_count, sum(abs(size - each.opt) for size, each in axes)
-
-
-def _check_alone(name: str, shape: Sequence[int], choices: list[tuple[Range, ...]]) -> None:
-    """Refuse a shape that no profile takes for this input, whatever the other inputs are."""
-    if any(_fits(shape, ranges) for ranges in choices):
-        return
+def _input_error(name: str, shape: Sequence[int], choices: list[tuple[Range, ...]]) -> InputError:
+    """Describe a shape that no profile takes for this input, whatever the other inputs are."""
     taken = " or ".join(dict.fromkeys(map(format_shape, choices)))
     if len(shape) == len(choices[0]) - 1:
         remedy = "Add the batch axis."
@@ -53,7 +41,7 @@ def _check_alone(name: str, shape: Sequence[int], choices: list[tuple[Range, ...
         remedy = "Convert the model again with a --profile that holds it."
     else:
         remedy = "Build it again with --batch or --input."
-    raise InputError(f"'{name}' is {format_shape(shape)}, and the engine takes {taken}.", remedy)
+    return InputError(f"'{name}' is {format_shape(shape)}, and the engine takes {taken}.", remedy)
 
 
 def _no_profile_error(profiles: Sequence[Profile], shapes: Shapes) -> InputError:

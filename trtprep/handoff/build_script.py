@@ -1,4 +1,4 @@
-"""Add build.sh to a new bundle, with the files by which it runs and checks the engine that it builds."""
+"""Add build.sh and run.py to a new bundle, with the files by which they run and check the engine."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from trtprep.bundle.manifest import Manifest
 from trtprep.errors import listing
 from trtprep.handoff import trtexec
 from trtprep.handoff.golden_text import write_golden_text
+from trtprep.handoff.runner import add_runner
 from trtprep.report.model import Stage
 from trtprep.targets.table import RTX
 
@@ -20,6 +21,7 @@ _CHECKER_PARTS = ("compare.awk", "read.awk", "detections.awk")
 
 def add_script(bundle: Bundle, manifest: Manifest, stage: Stage) -> None:
     samples = read_golden(bundle.scratch, manifest)
+    add_runner(bundle, manifest, samples, stage)
     if samples:
         trtexec.write_inputs(manifest, samples, bundle.path(INPUTS))
     if manifest.target != RTX.name:  # whose script leaves the work to `trtprep build`

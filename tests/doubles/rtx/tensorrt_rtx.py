@@ -84,7 +84,8 @@ class ICudaEngine(engine_double.ICudaEngine):
         config = IRuntimeConfig()._has(_kernels=set(), dynamic_shapes_kernel_specialization_strategy=lazy)
         return config._has(cuda_graph_strategy=real.CudaGraphStrategy.DISABLED)
 
-    def create_execution_context(self, config):
+    def create_execution_context(self, config=None):
+        config = config or self.create_runtime_config()
         config._compile("for any shape")
         has_graphs = config.cuda_graph_strategy == real.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         return super().create_execution_context()._has(_config=config, _has_graphs=has_graphs)
