@@ -16,13 +16,15 @@ def send(message):
 def described(tensor):
     dtype = tensor.type.removeprefix("tensor(").removesuffix(")")
     shape = tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
-    return tensor.name, "float32" if dtype == "float" else dtype, shape
+    return tensor.name, "float32" if dtype in ("float", "double") else dtype, shape  # TensorRT has no float64
 
 
 def answers(session, feeds):
     """Return None if the shapes contradict each other."""
+    given = {name: np.ndarray(shape, dtype, raw) for name, (dtype, shape, raw) in feeds.items()}
+    given |= {each.name: given[each.name].astype(float) for each in session.get_inputs() if "double" in each.type}
     try:
-        arrays = session.run(None, {name: np.ndarray(shape, dtype, raw) for name, (dtype, shape, raw) in feeds.items()})
+        arrays = [a.astype("float32") if a.dtype == float else a for a in session.run(None, given)]
     except Exception:
         return None
     return {each.name: (a.dtype.name, a.shape, a.tobytes()) for each, a in zip(session.get_outputs(), arrays)}

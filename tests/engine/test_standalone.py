@@ -129,7 +129,7 @@ def test_python_3_6_runs_it(old_python, nano, tmp_path, cuda):
         assert in_python(python, folder, "run.py", cuda=cuda, FAULT="1.01").returncode == 1
     call = "import numpy, run; print(run.Engine()(image=numpy.full((1, 4, 4, 3), 200, 'uint8'))['y0'].tolist())"
     printed = in_python(python, nano, "-c", call, cuda=cuda).stdout
-    assert_close(np.array(json.loads(printed)), of_frames(np.full((1, 4, 4, 3), 200, "uint8")))
+    assert_close(np.float32(json.loads(printed)), of_frames(np.full((1, 4, 4, 3), 200, "uint8")))
 
 
 def test_cuda_python_11_serves_too(nano, tmp_path):
@@ -229,6 +229,16 @@ def test_outputs_have_any_length(bench, gpu):
         for rows, want in (([[1, -1]], [1]), ([[-1, -1]], []), ([[1, 2], [3, -4], [5, 6]], [1, 2, 3, 5, 6])):
             assert engine(x=rows)["y0"].tolist() == want
     assert runner_of(folder).main(QUICKLY) is None
+
+
+@pytest.mark.parametrize("batch", ["1", "9..16"])
+def test_engine_for_other_batches_is_still_checked(bench, command, monkeypatch, batch):
+    with doubled_gpu("bindings", monkeypatch):
+        folder = bench.exported(of_frames, image=FRAMES).folder
+        assert command("build", folder, "--batch", batch)[0] == 0
+        assert runner_of(folder).main(QUICKLY) is None
+        monkeypatch.setenv("FAULT", "1.01")
+        assert "other answers" in runner_of(folder).main(QUICKLY)
 
 
 def test_constants_are_sent_once_and_state_is_carried(bench, gpu):

@@ -559,6 +559,11 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     return {key[len(prefix) :]: array for key, array in arrays.items() if key.startswith(prefix)}
 
 
+def with_batch(array: np.ndarray, least: int, most: int) -> np.ndarray:
+    """Cut or repeat the rows, to the nearest number of them in this range."""
+    return array[np.arange(np.clip(len(array), least, most)) % len(array)] if array.ndim and len(array) else array
+
+
 def timed(work: Callable[[], object], gpu: Gpu, runs: int, warm_up: float) -> str:
     def once() -> float:
         start = time.perf_counter()
@@ -582,9 +587,13 @@ def check_and_time(engine: Engine, runs: int, warm_up: float) -> List[str]:
         checks, values = [], {**engine.saved, **under("in/", golden)}
         for number in numbers:
             sample = under(f"profile{number}/", golden) if number else golden
-            feeds = {**engine.saved, **under("in/", sample)}
+            arrays = [{**engine.saved, **under("in/", sample)}, under("out/", sample), under(f"{number}/", tolerances)]
+            if engine.manifest.get("is_batched"):  # the engine may have been built for other batches, as for a DLA
+                least, _, most = next(iter(ranges.values()))[0]
+                arrays = [{key: with_batch(array, least, most) for key, array in each.items()} for each in arrays]
+            feeds, want, limits = arrays
             if holds(ranges, {name: feed.shape for name, feed in feeds.items()}):
-                found = compare(engine.run(feeds, profile), under("out/", sample), under(f"{number}/", tolerances))
+                found = compare(engine.run(feeds, profile), want, limits)
                 where = f" (sample {number} in profile {profile})" if len(numbers) > 1 or profile else ""
                 checks += [(status, f"{name!a}{where}: {detail}") for name, (status, detail) in found.items()]
                 values = feeds
