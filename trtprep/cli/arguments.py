@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from trtprep.options.option import Option
 from trtprep.options.table import FLAGS
 
-MODEL_HELP = "a frozen graph, SavedModel, TF1 checkpoint or Keras file"
+MODEL_HELP = "a frozen graph, SavedModel, TF1 checkpoint, Keras file or TFLite file"
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"  # what `add_subparsers` returns; it has no public name
 

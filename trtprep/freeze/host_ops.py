@@ -6,6 +6,7 @@ from trtprep.errors import CUT_IT_OFF, IdleFlagError, InputError, OpError, listi
 from trtprep.freeze.lookup import shortest_name
 from trtprep.graph.ir import Node, Value
 from trtprep.graph.model import Model
+from trtprep.graph.names import FOREIGN_OP
 from trtprep.graph.order import reachable
 from trtprep.sources.nodes import Nodes, Ref
 
@@ -54,13 +55,18 @@ def _explain(model: Model, blocked: list[Node]) -> str:
         if names := [name for name, value in tensors.items() if value.dtype == "string"]:
             causes.append(f"{role} {listing(names)} holds strings")
     worth_naming = [node for node in blocked if node.inputs and not node.regions and not node.op.startswith(_MOVING)]
-    earliest = {node.op: node for node in worth_naming}
+    earliest = {_op_title(node): node for node in worth_naming}
     if earliest:
-        examples = [f"{node.op} (node '{node.name}')" for node in reversed(earliest.values())]
+        examples = [f"{title} (node '{node.name}')" for title, node in reversed(earliest.items())]
         causes.append(f"{' and '.join(examples)} can't run in an engine")
     if not causes:
         return "the model works on strings."
     return f"{', and '.join(causes)}."
+
+
+def _op_title(node: Node) -> str:
+    token = str(node.attrs.get("token", ""))
+    return token if token.startswith(FOREIGN_OP) else node.op
 
 
 def typed_name(value: Value, nodes: Nodes) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 # The ONNX nodes that a TensorFlow node becomes are named conv, conv#1, conv#2. TensorFlow's names can't hold this sign.
 COUNTER = "#"
+# A PyFunc node whose token starts with this stands for an op of another format, which has no translation.
+FOREIGN_OP = "TFLite's "
 CUT_SHORT = "cut_short"  # the output that --max-steps adds
 # TensorRT finds a plugin by the node's op alone, but ONNX wants a domain for an op that it does not define.
 PLUGIN_DOMAIN = "trt.plugins"

@@ -33,6 +33,14 @@ def too_deep(name: str) -> ConversionError:
     )
 
 
+def too_much_unstored(name: str, byte_count: int) -> ConversionError:
+    return ConversionError(
+        f"with the constant '{name}', the file declares {byte_count / 1e9:,.1f} GB that it does not store, "
+        f"past the limit of {MOST_UNSTORED_BYTES / 1e9:.1f} GB.",
+        "If the file is sound, write that constant as tf.fill.",
+    )
+
+
 def check_size(name: str, shape: Iterable[int | None]) -> None:
     shape = tuple(shape)
     if math.prod(size for size in shape if size is not None) > MOST_ELEMENTS:
@@ -60,8 +68,4 @@ def check_constants(tensors: Iterable[tuple[str, TensorProto]]) -> None:
             element_bytes = tf.as_dtype(dtype_name(tensor.dtype)).size or _POINTER_BYTES
             total += max(0, count * element_bytes - _MOST_PACKING * tensor.ByteSize())
         if total > MOST_UNSTORED_BYTES:
-            raise ConversionError(
-                f"with the constant '{name}', the file declares {total / 1e9:,.1f} GB that it does not store, "
-                f"past the limit of {MOST_UNSTORED_BYTES / 1e9:.1f} GB.",
-                "If the file is sound, write that constant as tf.fill.",
-            )
+            raise too_much_unstored(name, total)

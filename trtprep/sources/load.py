@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trtprep.errors import InputError
 from trtprep.options.table import Options
-from trtprep.sources import checkpoint, frozen_graph, keras_file, python_objects, saved_model
+from trtprep.sources import checkpoint, frozen_graph, keras_file, python_objects, saved_model, tflite
 from trtprep.sources.contrib_ops import define_contrib_ops
 from trtprep.sources.keras_file.user_code import import_names
 from trtprep.sources.locate import Location
@@ -27,6 +27,7 @@ class _Format(NamedTuple):
 _FORMATS = (
     _Format(python_objects.matches, python_objects.load),
     _Format(keras_file.matches, keras_file.load),
+    _Format(tflite.matches, tflite.load),
     _Format(frozen_graph.matches, frozen_graph.load),
     _Format(saved_model.matches, saved_model.load),
     _Format(checkpoint.matches, checkpoint.load),
@@ -44,9 +45,10 @@ def load_source(model: object, options: Options) -> Source:
             raise InputError("--weights is for a Keras architecture in JSON, and this is none.", "Drop --weights.")
         import_names(options.imports)
     source = load(given, options)
-    if source.format != saved_model.NAME and (options.signature or options.tags):
-        flag = "--signature" if options.signature else "--tags"
-        raise InputError(f"{flag} is for a SavedModel, and this is a {source.format}.", f"Drop {flag}.")
+    if options.tags and source.format != saved_model.NAME:
+        raise InputError(f"--tags is for a SavedModel, and this is a {source.format}.", "Drop --tags.")
+    if options.signature and source.format not in (saved_model.NAME, tflite.NAME):
+        raise InputError(f"--signature is for a SavedModel, and this is a {source.format}.", "Drop --signature.")
     if isinstance(model, Location) and model.notice:
         source.notices.append(model.notice)
     source.notices += use_native_segments(source.graph_def)

@@ -11,14 +11,16 @@ from typing import Literal
 from trtprep.errors import InputError, listing, suggestion
 from trtprep.sources.archives import Unpacked, is_archive
 
-FORMATS = "a frozen graph, a SavedModel, a TF1 checkpoint or a Keras file"
+FORMATS = "a frozen graph, a SavedModel, a TF1 checkpoint, a Keras file or a TFLite file"
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")
-_MODEL_SUFFIXES = (".pb", ".pbtxt", ".h5", ".hdf5", ".keras", ".meta")
-_SUFFIXES_BY_FORM = ((".pb",), (".keras",), (".h5", ".hdf5"), (".meta",), (".pbtxt",))  # the most telling first
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".h5", ".hdf5", ".keras", ".meta", ".tflite")
+# The most telling first.
+_SUFFIXES_BY_FORM = ((".pb",), (".keras",), (".h5", ".hdf5"), (".meta",), (".tflite",), (".pbtxt",))
 _HUGGING_FACE_WEIGHTS = ("tf_model.h5", "model.safetensors", "pytorch_model.bin")
 _OTHER_FRAMEWORKS_SUFFIXES = (".onnx", ".engine", ".plan", ".pt", ".pth")
 _KERAS_SIGNATURES = (b"\x89HDF", b"PK")  # the first bytes of an HDF5 file and of a zip archive
+_TFLITE_IDENTIFIER = b"TFL3"  # after the first four bytes
 # An opening brace and a quote, after any byte order mark. UTF-16 has a zero beside each of them,
 # and json.dump(model.to_json()) puts it all in a string.
 _JSON_OBJECT = rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*("\0?)?\{[\s\0]*["\\]'
@@ -27,7 +29,6 @@ _NOT_MODELS = {
     rb"version https://git-lfs": ("is a Git LFS pointer, not the model", "Run `git lfs pull` in its repository."),
     rb"(?i)\s*<(!doctype|html|\?xml)": ("is a web page, not a model", "Download the raw file, not its page."),
     rb"\x1f\x8b": ("is compressed with gzip, and is no tar archive", "Unpack it, and name the model inside."),
-    rb"(?s)....TFL3": ("is a TensorFlow Lite model", f"Give the model that it was made from: {FORMATS}."),
 }
 
 
@@ -35,7 +36,7 @@ _NOT_MODELS = {
 class Location:
     """Where a model's files are. `kind` is a guess from names and first bytes: a protobuf's contents overrule it."""
 
-    kind: Literal["graph", "saved_model", "checkpoint", "keras"]
+    kind: Literal["graph", "saved_model", "checkpoint", "keras", "tflite"]
     file: Path  # holds the graph
     weights: Path | None = None  # a checkpoint's prefix
     unpacked: Unpacked | None = None  # the archive that these files are in
@@ -75,6 +76,10 @@ def check_contents(path: Path) -> bytes:
 
 def _from_file(path: Path) -> Location:
     head = check_contents(path)
+    if head[4:8] == _TFLITE_IDENTIFIER:
+        return Location("tflite", path)
+    if path.suffix.lower() == ".tflite":
+        raise InputError(f"'{path}' does not start as a TFLite file does.", "Download or convert it again.")
     if head.startswith(_KERAS_SIGNATURES) or re.match(_JSON_OBJECT, head):
         return Location("keras", path)
     if path.name in _SAVED_MODEL_FILES:

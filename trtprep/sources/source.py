@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +14,22 @@ from trtprep.sources.nodes import Ref
 from trtprep.tfbridge.private import GraphDef
 
 Arrays = dict[str, np.ndarray]
+RunTensors = Callable[[Mapping[Ref, np.ndarray]], dict[Ref, np.ndarray]]
+
+
+class Runtime(Protocol):
+    """The program that a format is made for, if that is not TensorFlow. The source's graph is then our translation."""
+
+    name: str
+
+    def has(self, ref: Ref) -> bool:
+        """Is this node's result a tensor of the user's file, and not a step inside one of its ops?"""
+
+    def opened(self, given: Sequence[Ref], wanted: Sequence[Ref], calls: int) -> AbstractContextManager[RunTensors]:
+        """Open a function from the given tensors to the wanted ones. It starts afresh, and makes `calls` calls."""
+
+    def doubts(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> dict[str, str]:
+        """Return why, for each op between these tensors that it can't run without our translation."""
 
 
 @dataclass
@@ -29,10 +47,13 @@ class Source:
     graph_def: GraphDef
     inputs: dict[str, Ref] = field(default_factory=dict)  # what a signature or a Keras model declares
     outputs: dict[str, Ref] = field(default_factory=dict)
-    layers: dict[str, Ref] = field(default_factory=dict)  # outputs of the Keras layers that the user named
+    layers: dict[str, Ref] = field(
+        default_factory=dict
+    )  # outputs of the Keras layers that the user named, or TFLite tensors
     variable: Callable[[str], Weights | None] = lambda name: None  # a variable node's saved value
     restore: Restore | None = None
     call: Callable[[Arrays], Arrays] | None = None  # runs the Python object that the graph was traced from
     tags: list[str] = field(default_factory=list)
     signature: str | None = None
     notices: list[str] = field(default_factory=list)
+    runtime: Runtime | None = None

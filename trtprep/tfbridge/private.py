@@ -6,7 +6,9 @@ ruff refuses these imports in any other file of the package.
 from __future__ import annotations
 
 import contextlib
+import importlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -39,6 +41,7 @@ __all__ = [
     "function_graph",
     "registered_op",
     "shape_attribute",
+    "tflite_schema",
     "without_grappler",
 ]
 
@@ -88,3 +91,8 @@ def function_graph(name: str) -> tf.Graph:
 def call_flat(function: tf.types.experimental.ConcreteFunction, tensors: Sequence[tf.Tensor]) -> object:
     """Call a concrete function on its inputs in order, whatever structure its arguments have."""
     return function._call_flat(list(tensors), function.captured_inputs)
+
+
+def tflite_schema() -> Any:
+    """Return the module that is generated from TFLite's schema, in the version of TensorFlow's own interpreter."""
+    return importlib.import_module("tensorflow.lite.python.schema_py_generated")

@@ -1,4 +1,4 @@
-"""Run the user's own model with TensorFlow. Our graph has no part in it."""
+"""Run the user's own model, with TensorFlow or with its format's runtime. Our graph has no part in it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from trtprep.graph.model import Model
 from trtprep.graph.names import CUT_SHORT
 from trtprep.sources.calls import Library
 from trtprep.sources.nodes import Nodes, Ref, SourceNode, needed_by, past_identities, read_nodes
-from trtprep.sources.source import Arrays, Source
+from trtprep.sources.source import Arrays, Runtime, Source
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.ops import make_node_def
 from trtprep.tfbridge.private import GraphDef, without_grappler
@@ -105,6 +105,22 @@ class Reference:
         twin.overridden, twin.notes = {**self.overridden, **dtypes}, {}
         return twin
 
+    @property
+    def runtime(self) -> Runtime | None:
+        """The source's own runtime, if it has one that can run the model between the chosen tensors."""
+        runtime = self.source.runtime
+        if runtime is None or self.edits or self.overridden:
+            return None
+        return runtime if all(map(runtime.has, (*self.given, *self.selection.outputs.values()))) else None
+
+    def doubts(self) -> dict[str, str]:
+        """Return why, for each part of the model for which the reference has to run our own translation."""
+        if self.runtime:
+            return self.runtime.doubts(list(self.given), list(self.selection.outputs.values()))
+        if self.source.runtime:
+            return {"the cut": f"it lies inside an op, so {self.source.runtime.name} can't run the model from there"}
+        return {}
+
     def describe(self) -> str:
         bound = [
             f"{ref.short} set to {array.tolist()}" for ref, array in self.selection.bindings.items() if not array.ndim
@@ -116,7 +132,8 @@ class Reference:
             )
         if any(isinstance(edit, Silence) for edit in self.edits):
             bound.append("without its asserts, which the samples fail")
-        return ", ".join([f"{subject}, run by TensorFlow", *bound, *self.notes])
+        runner = self.runtime.name if self.runtime else "TensorFlow"
+        return ", ".join([f"{subject}, run by {runner}", *bound, *self.notes])
 
     def outputs(self) -> contextlib.AbstractContextManager[Run]:
         """Open a function from feeds to outputs. It calls the user's own Python object if it can."""
@@ -178,6 +195,28 @@ class Reference:
 
         It starts from the saved variables, and makes `calls` calls.
         """
+        if not (runtime := self.runtime):
+            with self._in_session(inner, note, calls) as run_in_session:
+                yield run_in_session
+            return
+        fetches = self.selection.outputs if inner is None else inner
+        own = {name: ref for name, ref in fetches.items() if runtime.has(ref)}
+        # A runtime can't be stopped, so a model with loops first shows in a session that it ends.
+        in_session: contextlib.AbstractContextManager[Run] = contextlib.nullcontext(lambda feeds: {})
+        if self.loops or len(own) < len(fetches):
+            in_session = self._in_session(inner, note, calls)
+        with in_session as run_translation, runtime.opened(list(self.given), list(own.values()), calls) as run_own:
+
+            def run(feeds: Arrays) -> Arrays:
+                translated = run_translation(feeds)
+                results = run_own(self.selection.bindings | self._as_source(feeds))
+                found = {name: results[ref] for name, ref in own.items()}
+                return self._as_engine(found) if inner is None else translated | found
+
+            yield run
+
+    @contextlib.contextmanager
+    def _in_session(self, inner: Mapping[str, Ref] | None, note: bool, calls: int) -> Iterator[Run]:
         fetches = self.selection.outputs if inner is None else inner
         whole = read_nodes(self.graph_def)
         nodes, renamed = self._part(whole, [*fetches.values(), *map(Ref.parse, self.overridden)], note)

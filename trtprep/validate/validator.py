@@ -25,7 +25,7 @@ from trtprep.passes.rewrites.identities import remove_identities
 from trtprep.passes.rewrites.randomness import random_nodes
 from trtprep.passes.walk import apply_rewrite
 from trtprep.report.model import Check, Stage
-from trtprep.sources.contrib_ops import is_stand_in
+from trtprep.sources.contrib_ops import op_behind
 from trtprep.sources.source import Source
 from trtprep.validate.branch_search import reach_every_region
 from trtprep.validate.checker import WHOLE_MODEL, Checker
@@ -56,12 +56,11 @@ def _unverified_as_random(model: Model) -> list[Check]:
 
 
 def _unverified_stand_ins(model: Model) -> list[Check]:
-    if not any(node.origin and is_stand_in(node.origin.function) for node in model.graph.walk()):
-        return []
-    reason = (
-        "TensorFlow lacks Resampler, so the reference runs trtprep's own form of it; give expected outputs in --data"
-    )
-    return [Check("Resampler", "structure", "unverified", reason)]
+    ops = {op_behind(node.origin.function) for node in model.graph.walk() if node.origin}
+    reason = "so the reference runs trtprep's own form of it; give expected outputs in --data"
+    return [
+        Check(op, "structure", "unverified", f"TensorFlow lacks {op}, {reason}") for op in sorted(filter(None, ops))
+    ]
 
 
 def _add_new(checks: Sequence[Check], stage: Stage) -> None:
@@ -98,6 +97,10 @@ class Validator:
         self._unreached = reach_every_region(self.frozen, self.original, self._streamed_samples(), self._plan, options)
         if not any(sample.expected for sample in given):
             self._unreached += _unverified_stand_ins(frozen)
+            for name, why in self._reference([]).doubts().items():
+                self._unreached.append(
+                    Check(name, "structure", "unverified", f"{why}; give expected outputs in --data")
+                )
 
     def check_frozen(self, model: Model, stage: Stage) -> None:
         if self.oracle.note:

@@ -1,0 +1,78 @@
+"""What the rule for one TFLite op is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trtprep.sources.tflite.flatbuffer import Operator, names_in, schema
+from trtprep.sources.tflite.variables import Variables
+
+# A tensor, an array for a constant, a `Variable`, or None for an optional input that is left out.
+Operand = Any
+# rule(op, *inputs) returns the op's outputs.
+Rule = Callable[..., Operand | Sequence[Operand]]
+
+_ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "NONE": lambda x: x,
+    "RELU": lambda x: tf.nn.relu(x),
+    "RELU_N1_TO_1": lambda x: tf.maximum(tf.minimum(x, 1), -1),
+    "RELU6": lambda x: tf.nn.relu6(x),
+    "TANH": lambda x: tf.tanh(x),
+}
+_ACTIVATION_NAMES = names_in(schema.ActivationFunctionType)
+
+
+class NotTranslated(Exception):
+    """There is no rule for an op, or none for this form of it."""
+
+    def __init__(self, form: str = "") -> None:
+        self.detail = f" {form}" if form else ""
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    operator: Operator
+    dtypes: list[str]  # of the outputs, with float32 for a quantised one
+    call: Callable[[int, Sequence[Operand]], list[tf.Tensor]]  # translates another of the model's graphs
+    variables: Variables
+
+    @property
+    def options(self) -> Any:
+        """The builtin options. A file may leave out those that all have their defaults."""
+        return self.operator.builtinOptions or getattr(self.operator, "builtinOptions2", None)
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return getattr(self.options, name, default)
+
+    @property
+    def custom_options(self) -> bytes:
+        stored = self.operator.customOptions
+        return b"" if stored is None else np.asarray(stored, "uint8").tobytes()
+
+    @property
+    def padding(self) -> str:
+        return "SAME" if self.options.padding == schema.Padding.SAME else "VALID"
+
+    def activated(self, x: tf.Tensor) -> tf.Tensor:
+        """Apply the op's fused activation."""
+        name = _ACTIVATION_NAMES.get(self.option("fusedActivationFunction"), "of an unknown kind")
+        if name not in _ACTIVATIONS:
+            raise NotTranslated(f"with the activation {name}")
+        return _ACTIVATIONS[name](x)
+
+
+def permuted(x: Operand, order: Sequence[int]) -> Operand:
+    """Transpose. Weights stay an array, so that the graph holds them in the layout that it uses."""
+    return x.transpose(order) if isinstance(x, np.ndarray) else tf.transpose(x, order)
+
+
+def biased(x: tf.Tensor, bias: Operand) -> tf.Tensor:
+    if bias is None or (isinstance(bias, np.ndarray) and not bias.any()):
+        return x
+    return tf.nn.bias_add(x, bias) if len(bias.shape) == 1 and (x.shape.rank or 0) > 1 else x + bias
