@@ -8,6 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 import trtprep
+
 from tests.support import assert_close, batch_of, conv, spec
 
 SIZE = (12, 16)

@@ -46,7 +46,8 @@ def possible_cuts(model: Model, blocked: Collection[Node]) -> list[Cut]:
     """Return the cuts that leave out the blocked nodes and keep some of the network, the likeliest first."""
     live = ancestors(model.graph.results)
     fed = reachable((value.node for value in model.graph.params), lambda node: _users(node, live))
-    cuts = []
+    cuts: list[Cut] = []
+    last_resorts: list[Cut] = []  # these leave the host a part of the network, and still lose outputs
     # Integers at a cut are often indices that only some values suit. Floats take any, but come later in the model.
     for starts_at_floats, side in itertools.product((False, True), _Side):
         front, back = _parts_for_host(blocked, side, live, fed)
@@ -63,9 +64,10 @@ def possible_cuts(model: Model, blocked: Collection[Node]) -> list[Cut]:
             in_engine = {value.node for value in needed if value.node in fed and value.node not in front}
             starts = [value for value in needed if value.node in front and value.op != "Input" and _can_be_named(value)]
             cut = Cut(starts, list(kept), ends)
-            if cut not in cuts and _is_worth_an_engine(in_engine, fed):
-                cuts.append(cut)
-    return cuts
+            if cut not in (*cuts, *last_resorts) and _is_worth_an_engine(in_engine, fed):
+                is_poor = len(kept) < len(model.outputs) and _cost(front).heavy_ops > 0
+                (last_resorts if is_poor else cuts).append(cut)
+    return cuts + last_resorts
 
 
 def _needed(results: Iterable[Value], front: Collection[Node]) -> Collection[Value]:

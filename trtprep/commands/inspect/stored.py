@@ -48,7 +48,7 @@ def _state(path: Path, digest: str) -> FileState:
 
 def _next_verb(states: dict[str, FileState]) -> str | None:
     """Return the subcommand that takes the bundle further, if one does."""
-    is_damaged = any(state != "intact" for name, state in states.items() if name != files.ENGINE)
+    is_damaged = any(state != "intact" for name, state in states.items() if name not in (files.ENGINE, *files.EDITABLE))
     if is_damaged or files.ONNX not in states:
         return None
     if states.get(files.ENGINE) != "intact":

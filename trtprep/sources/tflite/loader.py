@@ -72,7 +72,7 @@ def _chosen_signature(model: Model, asked: str | None) -> _Signature:
         """Use the signature's keys, and the tensor's own name for any that it leaves out."""
         namer = Namer()
         keyed = [(text(each.name), each.tensorIndex) for each in entries or ()]
-        pairs = []
+        pairs: list[tuple[str, int]] = []
         for at in dict.fromkeys(ints(positions)):
             pairs += [pair for pair in keyed if pair[1] == at] or [(text(graph.tensors[at].name) or f"tensor_{at}", at)]
         return {namer.claim(name): at for name, at in pairs}
