@@ -12,6 +12,7 @@ import numpy as np
 
 from trtprep.errors import InputError, first_line
 from trtprep.graph.kinds import ops
+from trtprep.graph.order import CycleError, postorder
 from trtprep.options.shapes import format_shape
 from trtprep.sources.limits import MOST_NODES, MOST_UNSTORED_BYTES, check_size, too_many_nodes, too_much_unstored
 from trtprep.tfbridge.private import tflite_schema
@@ -26,6 +27,7 @@ Operator: TypeAlias = Any
 ABSENT = -1  # an optional input that is left out
 _SMALLEST_TABLE = 8  # bytes: its place in a list, and its own offset
 _MOST_RANK = 16
+_FLOAT_BYTES = 4
 # What reading raises if an offset or a length points outside the file.
 _DAMAGE = (struct.error, IndexError, ValueError, TypeError, OverflowError, AssertionError)
 _READ_AS_THEY_ARE = ops(
@@ -85,6 +87,12 @@ def op_name(model: Model, operator: Operator) -> str:
     return text(code.customCode) if name == "CUSTOM" else name
 
 
+def graphs_called_by(operator: Operator) -> list[int]:
+    """Return the positions of the graphs that a loop, a branch or a call runs."""
+    options = operator.builtinOptions or getattr(operator, "builtinOptions2", None)
+    return [position for name, position in vars(options).items() if name.endswith("SubgraphIndex")] if options else []
+
+
 def dtype_of(tensor: Tensor) -> str:
     name = TYPE_NAMES.get(tensor.type, f"number {tensor.type}")
     if name not in _DTYPES:
@@ -130,6 +138,7 @@ def _check_model(model: Model) -> None:
         raise Damaged("it has no graph")
     model.buffers, model.operatorCodes = model.buffers or [None], model.operatorCodes or []
     unstored = 0
+    read_buffers: set[int] = set()
     for graph in model.subgraphs:
         graph.tensors, graph.operators = graph.tensors or [], graph.operators or []
         _check_positions([*ints(graph.inputs), *ints(graph.outputs)], graph.tensors, "tensor")
@@ -138,9 +147,14 @@ def _check_model(model: Model) -> None:
             _check_positions([*read, *ints(operator.outputs)], graph.tensors, "tensor")
             _check_positions([operator.opcodeIndex], model.operatorCodes, "op")
         for tensor in graph.tensors:
-            unstored += _check_tensor(model, tensor)
+            _check_tensor(model, tensor)
+            is_a_copy = tensor.buffer in read_buffers and stored_bytes(model, tensor) is not None
+            if is_a_copy or tensor.sparsity is not None or tensor.isVariable:
+                unstored += _FLOAT_BYTES * math.prod(map(abs, ints(tensor.shape)))
+            read_buffers.add(tensor.buffer)
             if unstored > MOST_UNSTORED_BYTES:
                 raise too_much_unstored(text(tensor.name), unstored)
+    _check_calls(model)
     for signature in model.signatureDefs or ():
         _check_positions([signature.subgraphIndex], model.subgraphs, "graph")
         named = [each.tensorIndex for each in (*(signature.inputs or ()), *(signature.outputs or ()))]
@@ -153,8 +167,22 @@ def _check_positions(positions: Iterable[int], among: Sized, what: str) -> None:
             raise Damaged(f"it refers to {what} {position}, and has {len(among)}")
 
 
-def _check_tensor(model: Model, tensor: Tensor) -> int:
-    """Return the number of bytes that the tensor takes in memory, if it is a constant that the file does not hold."""
+def _check_calls(model: Model) -> None:
+    """A graph is written out for each op that runs it, so a few that run each other twice make millions of ops."""
+    called = [[at for each in graph.operators for at in graphs_called_by(each)] for graph in model.subgraphs]
+    for positions in called:
+        _check_positions(positions, called, "graph")
+    counts: dict[int, int] = {}
+    try:
+        for position in postorder(range(len(called)), called.__getitem__):
+            counts[position] = len(model.subgraphs[position].operators) + sum(counts[at] for at in called[position])
+            if counts[position] > MOST_NODES:
+                raise too_many_nodes()
+    except CycleError as error:
+        raise Damaged(f"its graph {error.member} runs itself") from None
+
+
+def _check_tensor(model: Model, tensor: Tensor) -> None:
     name = text(tensor.name)
     _check_positions([tensor.buffer], model.buffers, "buffer")
     if any(each is not None and len(each) > _MOST_RANK for each in (tensor.shape, tensor.shapeSignature)):
@@ -164,5 +192,3 @@ def _check_tensor(model: Model, tensor: Tensor) -> int:
         raise Damaged(f"the tensor '{name}' has the shape {format_shape(shape)}")
     check_size(name, map(abs, shape))
     check_size(name, shape_of(tensor))
-    is_made_in_full = tensor.sparsity is not None or tensor.isVariable
-    return 4 * math.prod(map(abs, shape)) if is_made_in_full else 0
