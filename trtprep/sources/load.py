@@ -48,7 +48,9 @@ def load_source(model: object, options: Options) -> Source:
     if options.tags and source.format != saved_model.NAME:
         raise InputError(f"--tags is for a SavedModel, and this is a {source.format}.", "Drop --tags.")
     if options.signature and source.format not in (saved_model.NAME, tflite.NAME):
-        raise InputError(f"--signature is for a SavedModel or a TFLite file, and this is a {source.format}.", "Drop --signature.")
+        raise InputError(
+            f"--signature is for a SavedModel or a TFLite file, and this is a {source.format}.", "Drop --signature."
+        )
     if isinstance(model, Location) and model.notice:
         source.notices.append(model.notice)
     source.notices += use_native_segments(source.graph_def)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,10 +17,20 @@ Arrays = dict[str, np.ndarray]
 RunTensors = Callable[[Mapping[Ref, np.ndarray]], dict[Ref, np.ndarray]]
 
 
+class Rounding(NamedTuple):
+    """A tensor of the user's file that holds whole numbers of steps."""
+
+    ref: Ref
+    step: float
+    op: str  # that gives it, as the file names it
+    allowed_steps: int  # by which right kernels for that op may differ
+
+
 class Runtime(Protocol):
     """The program that a format is made for, if that is not TensorFlow. The source's graph is then our translation."""
 
     name: str
+    has_float_weights: bool  # does it compute in floats where the file has dynamic-range weights?
 
     def has(self, ref: Ref) -> bool:
         """Is this node's result a tensor of the user's file, and not a step inside one of its ops?"""
@@ -30,6 +40,18 @@ class Runtime(Protocol):
 
     def doubts(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> dict[str, str]:
         """Return why, for each op between these tensors that it can't run without our translation."""
+
+    def rounding(self, ref: Ref) -> Rounding | None:
+        """Return the quantised tensor whose values this node gives, if there is one."""
+
+    def rounds(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> bool:
+        """Is a quantised tensor computed between these?"""
+
+    def overriding(self, feeds: Mapping[Ref, Ref]) -> Runtime:
+        """Return a runtime in which the readers of each key read its value instead, a new tensor that must be given."""
+
+    def on_other_kernels(self) -> list[Runtime]:
+        """Return a runtime for each other way in which the program may run the file as it is."""
 
 
 @dataclass

@@ -15,7 +15,8 @@ from trtprep.sources.nodes import Ref
 from trtprep.sources.source import Arrays
 from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.compare import Series, Tolerance, compare, proves_nothing
-from trtprep.validate.detections import in_reference_order
+from trtprep.validate.detections import in_reference_order, overlap
+from trtprep.validate.kernel_spread import KernelSpread, measure_spread
 from trtprep.validate.oracle import Oracle
 from trtprep.validate.probes import (
     depends_on_data,
@@ -25,6 +26,8 @@ from trtprep.validate.probes import (
     hidden_tensors,
     shielded_tensors,
 )
+from trtprep.validate.quantised import Stepwise
+from trtprep.validate.reduced import compare_reduced
 from trtprep.validate.rounding import (
     MAGNIFIED,
     is_lost_in_noise,
@@ -75,6 +78,15 @@ class Checker:
         expected = [sample.expected for sample in oracle.samples if sample.expected and with_expected]
         if not model.states:
             run = _remembering(run)
+        if expected and (spread := measure_spread(oracle, model)):
+            checks = self.check(model, run, replaced, with_expected=False)
+            return checks + self._expected_of_other_kernels(model, expected, spread)
+        try:
+            stepwise = self._op_by_op()
+        except RunError as error:
+            return [Check(WHOLE_MODEL, "output", "failed", f"does not run op by op: {error}")]
+        if stepwise:
+            return self._after_op_by_op(stepwise, model, run, replaced)
         checks = self._compare(model, run, replaced, expected)
         if not (_has_failed(checks) and self.ties and oracle.reference and oracle.answers):
             return checks
@@ -86,7 +98,50 @@ class Checker:
         again += [check for check in self._check_outputs(model, answers, expected, {}) if check.kind == "expected"]
         return checks if _has_failed(again) else [*replay.checks, *again]
 
-    def _compare(self, model: Model, run: Runner, replaced: Sequence[Value], expected: list[Arrays]) -> list[Check]:
+    def _op_by_op(self) -> Stepwise | None:
+        oracle = self.oracle
+        if not (self.ties and oracle.reference and oracle.answers):
+            return None
+        return self.ties.op_by_op(oracle.reference, oracle.samples, self.tolerance)
+
+    def _after_op_by_op(self, stepwise: Stepwise, model: Model, run: Runner, replaced: Sequence[Value]) -> list[Check]:
+        """Check what follows from a full-integer model's quantised tensors as closely as any other model."""
+        if stepwise.at_fault:
+            return [stepwise.check]
+        reference = self.oracle.reference
+        assert reference
+        of_the_file = [value for value in replaced if reference.can_override(str(value.source))]
+        rest = Checker(stepwise.oracle, self.tolerance, self.readable)
+        checks = [stepwise.check, *rest._compare(model, run, of_the_file, [], with_stream=False)]
+        for check in self._stream(model, run, run(self.oracle.samples, [])) if model.states else ():
+            if check.status == "failed" and check.max_error is not None:
+                settle_as_rounding(check, "which may be the rounding of earlier calls: only the first runs op by op")
+            checks.append(check)
+        return checks
+
+    def _expected_of_other_kernels(self, model: Model, expected: list[Arrays], spread: KernelSpread) -> list[Check]:
+        """The user's outputs for a quantised model may be from any of its kernels, so the source must be near them."""
+        allowances, checks = spread.allowances(), []
+        names = [name for name in model.outputs if name in expected[0]]
+        detections = [name for name in detection_outputs(model) if name in names]
+        lists = [[{name: each[name] for name in detections} for each in run] for run in (expected, spread.answers)]
+        if detections and (common := overlap(lists[0], lists[1], "int8", self.tolerance.rtol)):
+            checks.append(common.check("detections", least=(1 - spread.lost_detections()[detections[0]]) / 2))
+            checks[-1].kind = "expected"
+            names = [name for name in names if name not in detections]
+        for name in names:
+            wants, gots = [each[name] for each in expected], self.oracle.output(name)[: len(expected)]
+            if name in allowances or not self.tolerance.is_default:
+                atol = max(allowances.get(name, 0), self.tolerance.atol or 0)
+                checks.append(compare(name, "expected", wants, gots, Tolerance(self.tolerance.rtol or 0, atol)))
+            else:
+                checks.append(compare_reduced(name, wants, gots, self.tolerance, "int8"))
+                checks[-1].kind = "expected"
+        return checks
+
+    def _compare(
+        self, model: Model, run: Runner, replaced: Sequence[Value], expected: list[Arrays], with_stream: bool = True
+    ) -> list[Check]:
         oracle = self.oracle
         if oracle.answers is None and not expected:
             return [Check(name, "output", "unverified", oracle.reason) for name in model.outputs]
@@ -110,7 +165,7 @@ class Checker:
             if value in inner and inner[value].status != "unverified"
         }
         checks += self._check_outputs(model, dict(zip(model.outputs, results)), expected, before_squashing)
-        if model.states and oracle.answers:
+        if model.states and oracle.answers and with_stream:
             checks += self._stream(model, run, results)
         return checks
 

@@ -171,8 +171,13 @@ class FurtherCheck:
         self, model: Model, feeds: Feeds, wants: Arrays, gots: Arrays, reference: Run
     ) -> list[Check]:
         assert self._oracle.reference
+        stepwise = self._ties.op_by_op(self._oracle.reference, [Sample(feeds, {})], self._tolerance)
+        if stepwise and stepwise.at_fault:
+            return [stepwise.check]
+        if stepwise and stepwise.oracle.answers:
+            wants = stepwise.oracle.answers[0]
         checks = self._compare(model, feeds, wants, gots, reference)
-        if any(check.status == "failed" for check in checks):
+        if not stepwise and any(check.status == "failed" for check in checks):
             replay = self._ties.replay(self._oracle.reference, [Sample(feeds, {})], self._tolerance)
             if replay and replay.oracle.answers:
                 return self._compare(model, feeds, replay.oracle.answers[0], gots, reference)

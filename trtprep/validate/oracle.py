@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -146,6 +146,10 @@ class Oracle:
                 results = [run(sample.feeds) for sample in self.samples]
             self._inner |= {name: [result[name] for result in results] for name in new}
         return {name: self._inner[name] for name in names}
+
+    def settle(self, inner: Mapping[str, list[np.ndarray]]) -> None:
+        """Take these as the values of tensors inside the source."""
+        self._inner |= inner
 
     def _add_generated(self, model: Model, run: Run) -> list[Arrays]:
         """Add the samples of the first style on which the model stays finite, and return their answers.

@@ -19,7 +19,7 @@ from trtprep.graph.model import Model
 from trtprep.graph.names import CUT_SHORT
 from trtprep.sources.calls import Library
 from trtprep.sources.nodes import Nodes, Ref, SourceNode, needed_by, past_identities, read_nodes
-from trtprep.sources.source import Arrays, Runtime, Source
+from trtprep.sources.source import Arrays, Rounding, Runtime, Source
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.ops import make_node_def
 from trtprep.tfbridge.private import GraphDef, without_grappler
@@ -95,6 +95,14 @@ class Reference:
         self._bounded = frozen if selection.has_step_bound else None
         self.notes: dict[str, None] = {}
         self.overridden: Mapping[str, str] = {}
+        self.runtime = self._own_runtime()
+        self.is_quantised = bool(self.runtime and self.runtime.rounds(*self._ends))
+        self.pixels_as_floats = {name: each for name, each in self.pixels_as_floats.items() if self.can_override(name)}
+        self.long_sums = {name: terms for name, terms in self.long_sums.items() if self.can_override(name)}
+
+    def can_override(self, name: str) -> bool:
+        """A runtime can't be fed inside one of its ops, and our translation must never take its place."""
+        return self.runtime is None or self.runtime.has(Ref.parse(name))
 
     def overriding(self, dtypes: Mapping[str, str]) -> Reference:
         """Return a reference in which the readers of these tensors get the feeds of their names instead.
@@ -105,18 +113,40 @@ class Reference:
         twin.overridden, twin.notes = {**self.overridden, **dtypes}, {}
         return twin
 
+    def on_other_kernels(self) -> Iterator[Reference]:
+        """Yield a reference for each other way in which the source's runtime may run it."""
+        for runtime in self.runtime.on_other_kernels() if self.runtime else ():
+            twin = copy.copy(self)
+            twin.runtime = runtime
+            yield twin
+
+    def rounding(self, ref: Ref) -> Rounding | None:
+        """Return the quantised tensor whose values this node gives, if the runtime computes it."""
+        rounding = self.runtime.rounding(ref) if self.runtime else None
+        return None if rounding is None or rounding.ref in self.given or ref in self.given else rounding
+
+    def step_of_output(self, name: str) -> float | None:
+        """Return the step of an output that is a quantised tensor, as integers or as real numbers."""
+        ref = self.selection.outputs.get(name)
+        if not (ref and (rounding := self.rounding(ref))):
+            return None
+        return 1.0 if "int" in self.selection.edges[name].dtype else rounding.step
+
     @property
-    def runtime(self) -> Runtime | None:
-        """The source's own runtime, if it has one that can run the model between the chosen tensors."""
+    def _ends(self) -> tuple[list[Ref], list[Ref]]:
+        return list(self.given), list(self.selection.outputs.values())
+
+    def _own_runtime(self) -> Runtime | None:
+        """Return the source's own runtime, if it has one that can run the model between the chosen tensors."""
         runtime = self.source.runtime
-        if runtime is None or self.edits or self.overridden:
+        if runtime is None or self.edits:
             return None
         return runtime if all(map(runtime.has, (*self.given, *self.selection.outputs.values()))) else None
 
     def doubts(self) -> dict[str, str]:
         """Return why, for each part of the model for which the reference has to run our own translation."""
         if self.runtime:
-            return self.runtime.doubts(list(self.given), list(self.selection.outputs.values()))
+            return self.runtime.doubts(*self._ends)
         if self.source.runtime:
             return {"the cut": f"it lies inside an op, so {self.source.runtime.name} can't run the model from there"}
         return {}
@@ -132,6 +162,8 @@ class Reference:
             )
         if any(isinstance(edit, Silence) for edit in self.edits):
             bound.append("without its asserts, which the samples fail")
+        if self.runtime and self.runtime.has_float_weights:
+            bound.append("with its dynamic-range weights dequantised")
         runner = self.runtime.name if self.runtime else "TensorFlow"
         return ", ".join([f"{subject}, run by {runner}", *bound, *self.notes])
 
@@ -201,15 +233,20 @@ class Reference:
             return
         fetches = self.selection.outputs if inner is None else inner
         own = {name: ref for name, ref in fetches.items() if runtime.has(ref)}
+        fed = {name: _override_of(Ref.parse(name)) for name in self.overridden}
+        if fed:
+            runtime = runtime.overriding({Ref.parse(name): ref for name, ref in fed.items()})
+        given = [*self.given, *fed.values()]
         # A runtime can't be stopped, so a model with loops first shows in a session that it ends.
         in_session: contextlib.AbstractContextManager[Run] = contextlib.nullcontext(lambda feeds: {})
         if self.loops or len(own) < len(fetches):
             in_session = self._in_session(inner, note, calls)
-        with in_session as run_translation, runtime.opened(list(self.given), list(own.values()), calls) as run_own:
+        with in_session as run_translation, runtime.opened(given, list(own.values()), calls) as run_own:
 
             def run(feeds: Arrays) -> Arrays:
                 translated = run_translation(feeds)
-                results = run_own(self.selection.bindings | self._as_source(feeds))
+                overrides = {ref: feeds[name] for name, ref in fed.items()}
+                results = run_own(self.selection.bindings | self._as_source(feeds) | overrides)
                 found = {name: results[ref] for name, ref in own.items()}
                 return self._as_engine(found) if inner is None else translated | found
 

@@ -174,6 +174,9 @@ def _array(value: Value, shape: tuple[int, ...], turn: int, style: Style, random
     rows = _row_scales(shape, turn)
     if value.dtype == "uint8":
         return np.asarray(random.integers(0, 256, shape) * np.minimum(rows, 1))
+    if _is_quantised(value):
+        limits = np.iinfo(value.dtype)
+        return np.asarray(random.integers(limits.min, limits.max + 1, shape) * np.minimum(rows, 1))
     if not value.is_float:
         least = style.least_integer if shape and value.dtype.startswith("int") else max(style.least_integer, 0)
         return np.asarray(random.integers(least, style.most_integer + 1, shape))
@@ -185,9 +188,19 @@ def _array(value: Value, shape: tuple[int, ...], turn: int, style: Style, random
     return np.asarray(np.where(random.random(shape, "float32") < 0.05, 0, values))
 
 
+def _is_quantised(value: Value) -> bool:
+    """Is it a narrow integer that is only made a float and scaled, as a full-integer model's input is?"""
+
+    def is_scaled(each: Value) -> bool:
+        return all(node.op == "Mul" or (node.op == "Sub" and is_scaled(node.output)) for node in each.users)
+
+    is_narrow = value.dtype in ("int8", "int16") and bool(value.users)
+    return is_narrow and all(node.op == "Cast" and is_scaled(node.output) for node in value.users)
+
+
 def _is_free_integer(value: Value) -> bool:
     """Is it an integer input that is no index, key, mask, size or number of steps? uint8 is always sampled whole."""
-    if value.is_float or value.dtype in ("bool", "uint8") or is_mask(value):
+    if value.is_float or value.dtype in ("bool", "uint8") or is_mask(value) or _is_quantised(value):
         return False
     return index_count(value) is None and table_keys(value) is None and not decides_sizes(value)
 

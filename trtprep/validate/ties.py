@@ -23,6 +23,7 @@ from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.compare import Tolerance, compare
 from trtprep.validate.oracle import Oracle
 from trtprep.validate.probes import read_by_choices
+from trtprep.validate.quantised import Stepwise, check_op_by_op
 from trtprep.validate.reference import Reference
 from trtprep.validate.rounding import (
     MAGNIFIED,
@@ -49,9 +50,19 @@ class Ties(NamedTuple):
     can_read: Callable[[Value], bool]
     read: Callable[[Sequence[Sample], Sequence[Value]], Results]
 
+    def op_by_op(self, reference: Reference, samples: Sequence[Sample], tolerance: Tolerance) -> Stepwise | None:
+        """In a full-integer model, each op's rounding has near ties. Return None for any other model."""
+        if not reference.is_quantised:
+            return None
+        return check_op_by_op(self.model, self.can_read, self.read, reference, samples, tolerance)
+
     def replay(self, reference: Reference, samples: Sequence[Sample], tolerance: Tolerance) -> Replay | None:
         """Return None if the model makes no such choices, or if a number that it chooses by is wrong."""
-        values = {str(value.source): value for value in read_by_choices(self.model, self.can_read)}
+
+        def can_replay(value: Value) -> bool:
+            return self.can_read(value) and reference.can_override(str(value.source))
+
+        values = {str(value.source): value for value in read_by_choices(self.model, can_replay)}
         if not values or self.model.states:
             return None
         try:

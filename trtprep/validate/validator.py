@@ -34,6 +34,7 @@ from trtprep.validate.data import Given
 from trtprep.validate.dataset import Dataset
 from trtprep.validate.detections import ORDER
 from trtprep.validate.further import FurtherCheck
+from trtprep.validate.kernel_spread import KernelSpread, measure_spread
 from trtprep.validate.narrowing import check_narrowing
 from trtprep.validate.oracle import EndlessLoop, Oracle
 from trtprep.validate.precise_kernels import may_meet_imprecise_kernels, opened_with_precise_kernels
@@ -78,6 +79,7 @@ class Validator:
         self._held_count = held_count(data.data, self.frozen) if data.data else 0
         given = [data.data[position] for position in range(self._held_count)] if data.data else []
         self.waived: list[Edit] = []
+        self.spread: KernelSpread | None = None  # of a full-integer model, once it is exported
         try:
             self.original = Oracle(self._reference([]), given).ask(generate_for=frozen)
         except EndlessLoop:
@@ -144,13 +146,20 @@ class Validator:
         """Check a graph that is to be the result, and that has passed its stage's checks, on the further samples."""
         if stage.name != "freeze" or not self._is_source_random:
             opened = functools.partial(opened_graph, model, self.options.timeout)
+            whole = functools.partial(run_graph, model, self.oracle.samples, model.graph.results, self.options.timeout)
+            self._report_spread(model, whole, stage)
             self._check_streamed(model, opened, lambda oracle: self._check_graph(model, oracle, [], True), stage)
             sizes = SizeCheck(self.frozen, model, self._plan).run(None, {})
             ways = [opened()]
             self._check_further(ties_in_graph(model, self.options.timeout), ways, sizes, stage, "the graph", _ALL_BITS)
 
     def check_saved_model(self, model: Model, folder: Path, stage: Stage) -> None:
-        checker = Checker(self.oracle, self.tolerance, readable=())
+        oracle = self.oracle
+        if oracle.reference and oracle.answers:  # a SavedModel shows no inner tensor, but runs the graph's own kernels
+            ties = ties_in_graph(model, self.options.timeout)
+            stepwise = ties.op_by_op(oracle.reference, oracle.samples, self.tolerance)
+            oracle = stepwise.oracle if stepwise else oracle
+        checker = Checker(oracle, self.tolerance, readable=())
         checks = checker.check(model, lambda samples, _: run_saved_model(folder, model, samples), [], False)
         for check in checks:
             check.name += " in the SavedModel"
@@ -189,6 +198,7 @@ class Validator:
 
         subject = f"after the edit {edit}, the ONNX model" if edit else "the ONNX model"
         self._conclude(stage, check_against(self.oracle), subject)
+        self._report_spread(model, lambda: run(self.oracle.samples, []), stage)
         opened = None if model.plugins() else functools.partial(opened_onnx, path, model)
         self._check_streamed(model, opened, check_against, stage, subject)
         narrowing = check_narrowing(model, self.options.target)
@@ -202,6 +212,16 @@ class Validator:
             if may_meet_imprecise_kernels(model):
                 ways.append(opened_with_precise_kernels(path, model))
             self._check_further(ties, ways, sizes, stage, subject, bits)
+
+    def _report_spread(self, model: Model, run_whole: Callable[[], Results], stage: Stage) -> None:
+        """Say how far a quantised model's results are from those of the file as its users run it."""
+        reference = self.oracle.reference
+        if not (reference and (spread := measure_spread(self.oracle, model))):
+            return
+        if reference.is_quantised:
+            spread.add(dict(zip(model.outputs, run_whole())))
+            self.spread = spread
+        stage.notice(spread.describe() if reference.is_quantised else spread.describe_float_weights())
 
     def generated_samples(self) -> list[Sample]:
         """Return the usual generated samples that the source takes. The last is the golden one, without --data."""

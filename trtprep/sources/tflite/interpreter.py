@@ -21,6 +21,8 @@ Tensors = dict[int, np.ndarray]  # as the interpreter holds them, by their posit
 Run = Callable[[Mapping[int, np.ndarray]], Tensors]
 
 _KERNELS = tf.lite.experimental.OpResolverType
+# The optimised kernels, the plain ones that define each op, and XNNPACK's.
+KERNEL_SETS = (_KERNELS.BUILTIN_WITHOUT_DEFAULT_DELEGATES, _KERNELS.BUILTIN_REF, _KERNELS.AUTO)
 # Only the XNNPACK delegate has kernels for these.
 _OF_MEDIAPIPE = frozenset({"Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"})
 _WITH_EFFECTS = ("CALL_ONCE", "ASSIGN_VARIABLE")
@@ -56,6 +58,7 @@ class Part:
         self._content = _packed(_with_first_graph(model, position, operators, self.given, self._with_counts()))
         self._interpreter: tf.lite.Interpreter | None = None
         self._shapes: list[tuple[int, ...]] | None = None
+        self.kernels = KERNEL_SETS[0]
 
     def _with_counts(self) -> list[int]:
         return list(dict.fromkeys([*self.wanted, *(ints(each.outputs)[3] for each in self._detectors)]))
@@ -80,7 +83,7 @@ class Part:
     def _allocated(self, shapes: list[tuple[int, ...]]) -> tf.lite.Interpreter:
         if self._interpreter is None or shapes != self._shapes:
             self._interpreter = None
-            kernels = _KERNELS.AUTO if self.needs_delegate else _KERNELS.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            kernels = _KERNELS.AUTO if self.needs_delegate else self.kernels
             interpreter = tf.lite.Interpreter(model_content=self._content, experimental_op_resolver_type=kernels)
             for position, shape in zip(self.given, shapes):
                 interpreter.resize_tensor_input(position, shape)

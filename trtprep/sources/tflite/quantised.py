@@ -5,7 +5,26 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
+from trtprep.graph.kinds import ops
 from trtprep.sources.tflite.constants import Quantisation
+
+# TFLite's integer kernels for these use tables or series, or round more than once.
+_APPROXIMATED = ops(
+    """LOGISTIC TANH SOFTMAX LOG_SOFTMAX HARD_SWISH GELU ELU EXP LOG SQRT RSQRT DIV L2_NORMALIZATION MEAN SUM
+    SQUARED_DIFFERENCE RESIZE_BILINEAR"""
+)
+# These round a state at each step of a sequence.
+_RECURRENT = ops("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM SVDF WHILE IF")
+_STEPS_IF_APPROXIMATED, _STEPS_IF_RECURRENT = 2, 8
+_FINER_IN_16_BITS = 64  # their tables are interpolated, and far coarser than their steps
+
+
+def allowed_steps(op: str, dtype: str) -> int:
+    """Return by how many steps TFLite's kernel for an op may miss the exact result, rounded."""
+    if op not in _APPROXIMATED | _RECURRENT:
+        return 1
+    steps = _STEPS_IF_RECURRENT if op in _RECURRENT else _STEPS_IF_APPROXIMATED
+    return steps * _FINER_IN_16_BITS if dtype == "int16" else steps
 
 
 def dequantised(integers: tf.Tensor, quantisation: Quantisation) -> tf.Tensor:

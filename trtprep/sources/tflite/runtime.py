@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from trtprep.sources.nodes import Ref
-from trtprep.sources.source import RunTensors
-from trtprep.sources.tflite.constants import Quantisation
-from trtprep.sources.tflite.flatbuffer import Model, Operator, ints, op_name, text
-from trtprep.sources.tflite.interpreter import Part, Tensors, inner_operators, operators_between
+from trtprep.sources.source import Rounding, RunTensors, Runtime
+from trtprep.sources.tflite.constants import Quantisation, quantisation_of
+from trtprep.sources.tflite.flatbuffer import Model, Operator, Subgraph, ints, op_name, text
+from trtprep.sources.tflite.interpreter import KERNEL_SETS, Part, Tensors, inner_operators, operators_between
 from trtprep.sources.tflite.ops.custom import FLEX
+from trtprep.sources.tflite.quantised import allowed_steps
+from trtprep.sources.tflite.variants import with_float_weights, with_readers_fed
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.private import GraphDef
 
@@ -39,12 +42,65 @@ class Interpreted:
 
     def __init__(self, model: Model, position: int, held: Mapping[Ref, Held], graph_def: GraphDef) -> None:
         """`held` lists a quantised tensor's real numbers after its integers, if it has both."""
-        self._model, self._position, self._graph = model, position, model.subgraphs[position]
-        self.held, self._graph_def = held, graph_def
+        self._as_written, self._model, self._position = model, with_float_weights(model), position
+        self.has_float_weights = self._model is not model
+        self._kernels, self._graph_def = KERNEL_SETS[0], graph_def
         self._refs = {each.position: ref for ref, each in held.items()}
+        self._makers = {
+            at: op_name(model, each) for each in model.subgraphs[position].operators for at in ints(each.outputs)
+        }
+        self._copied = {Ref(node.name): Ref.parse(node.input[0]) for node in graph_def.node if node.op == "Identity"}
+        self._overridden: dict[int, int] = {}  # the position of each tensor that is fed in another's place, by that one
+        # Once the Identity that bears a tensor's name is removed, the node before it stands for the tensor.
+        self.held = dict(held)
+        constants = {node.name for node in graph_def.node if node.op == "Const"}
+        for ref, original in self._copied.items():
+            if ref in held and original.node not in constants:
+                self.held.setdefault(original, held[ref])
+
+    @property
+    def _graph(self) -> Subgraph:
+        return self._model.subgraphs[self._position]
 
     def has(self, ref: Ref) -> bool:
         return ref in self.held
+
+    def rounding(self, ref: Ref) -> Rounding | None:
+        while ref in self.held:
+            position = self.held[ref].position
+            if quantisation := self._rounded_by_an_op(position):
+                op = self._makers[position]
+                step = float(quantisation.scale.max())
+                return Rounding(self._refs[position], step, op, allowed_steps(op, quantisation.dtype))
+            if ref not in self._copied:
+                break
+            ref = self._copied[ref]  # a DEQUANTIZE only copies, here
+        return None
+
+    def rounds(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> bool:
+        return any(self._rounded_by_an_op(at) for each in self._operators(given, wanted) for at in ints(each.outputs))
+
+    def _rounded_by_an_op(self, position: int) -> Quantisation | None:
+        is_computed = position in self._makers and position in self._refs
+        return quantisation_of(self._graph.tensors[position]) if is_computed else None
+
+    def overriding(self, feeds: Mapping[Ref, Ref]) -> Interpreted:
+        twin = copy.copy(self)
+        positions = dict.fromkeys(self.held[ref].position for ref in feeds)
+        twin._model, fed = with_readers_fed(self._model, self._position, positions)
+        twin._overridden = fed
+        # Copies of a tensor, such as an output, are among its readers.
+        moved = {ref: each._replace(position=fed.get(each.position, each.position)) for ref, each in self.held.items()}
+        twin.held = moved | {ref: self.held[ref] for ref in feeds} | {new: moved[ref] for ref, new in feeds.items()}
+        return twin
+
+    def on_other_kernels(self) -> list[Runtime]:
+        twins: list[Runtime] = []
+        for kernels in KERNEL_SETS if self.has_float_weights else KERNEL_SETS[1:]:
+            twin = copy.copy(self)
+            twin._model, twin._kernels = self._as_written, kernels
+            twins.append(twin)
+        return twins
 
     def doubts(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> dict[str, str]:
         operators = self._operators(given, wanted)
@@ -70,6 +126,7 @@ class Interpreted:
                     stretches.append(self._in_tensorflow(gives, stack))
                 else:
                     parts.append(Part(self._model, self._position, self._with_constants(stretch, known), reads, gives))
+                    parts[-1].kernels = self._kernels
                     stretches.append(parts[-1])
                 known.update(gives)
 
@@ -117,9 +174,9 @@ class Interpreted:
 
         def run(tensors: Mapping[int, np.ndarray]) -> Tensors:
             feeds = {
-                str(refs[at]): self.held[refs[at]].as_translated(each)
-                for at, each in tensors.items()
-                if at not in gives
+                str(ref): self.held[ref].as_translated(tensors[read])
+                for at, ref in refs.items()
+                if (read := self._overridden.get(at, at)) in tensors and at not in gives
             }
             try:
                 results = opened.run({at: str(refs[at]) for at in gives}, feeds)
