@@ -11,6 +11,7 @@ from trtprep.freeze.cut import data_path
 from trtprep.freeze.definitions import output_dtypes
 from trtprep.freeze.retired_ops import RETIRED_OPS
 from trtprep.freeze.selection import Selection
+from trtprep.graph.names import FOREIGN_OP
 from trtprep.graph.order import reachable
 from trtprep.passes.definitions import ops_offered_to
 from trtprep.passes.refusals import Unsupported, lacking_operator
@@ -36,9 +37,16 @@ def other_blockers(selection: Selection, target: Target, said: str) -> list[str]
     already_named = set(re.findall(r"\w+", said))
     blockers = []
     for node in _suspects(selection):
-        if node.op not in already_named and (why := _why_not(node, known, target)):
-            blockers.append(Blocker(node.name, node.op, why))
+        op = _foreign_op(node) or node.op
+        if op not in already_named and (why := _why_not(node, known, target)):
+            blockers.append(Blocker(node.name, op, why))
     return explain(blockers)
+
+
+def _foreign_op(node: SourceNode) -> str | None:
+    """Return the TFLite op that a node stands for, if it is one that we could not translate."""
+    token = node.attrs["token"].s.decode(errors="replace") if "token" in node.attrs else ""
+    return re.split(r"\W", token.removeprefix(FOREIGN_OP))[0] if token.startswith(FOREIGN_OP) else None
 
 
 def _suspects(selection: Selection) -> list[SourceNode]:

@@ -21,12 +21,12 @@ def define_contrib_ops(graph_def: GraphDef) -> None:
     in_functions = [node for function in graph_def.library.function for node in function.node_def]
     functions: dict[str, FunctionDef] = {}
     for node in (*graph_def.node, *in_functions):
-        if node.op not in (*_RESAMPLERS, detection_post_process.NAME) or op_def(node.op) is not None:
-            continue
-        if node.op in _RESAMPLERS:
+        if node.op in _RESAMPLERS and op_def(node.op) is None:
             function = _resampler_for(tf.as_dtype(node.attr["T"].type or tf.float32))
-        else:
+        elif node.op == detection_post_process.NAME:  # TFLite's converter may have defined it, but with no kernel
             function = _post_process_for(node, len(functions))
+        else:
+            continue
         signature = functions.setdefault(function.signature.name, function).signature
         node.op = "PartitionedCall"
         node.ClearField("attr")

@@ -146,6 +146,7 @@ def _check_model(model: Model) -> None:
             read = [each for each in ints(operator.inputs) if each != ABSENT]
             _check_positions([*read, *ints(operator.outputs)], graph.tensors, "tensor")
             _check_positions([operator.opcodeIndex], model.operatorCodes, "op")
+            _check_parts(model, operator)
         for tensor in graph.tensors:
             _check_tensor(model, tensor)
             is_a_copy = tensor.buffer in read_buffers and stored_bytes(model, tensor) is not None
@@ -165,6 +166,14 @@ def _check_positions(positions: Iterable[int], among: Sized, what: str) -> None:
     for position in positions:
         if not 0 <= position < len(among):
             raise Damaged(f"it refers to {what} {position}, and has {len(among)}")
+
+
+def _check_parts(model: Model, operator: Operator) -> None:
+    """A split states how many parts it makes, and memory would be taken for each."""
+    outputs = len(ints(operator.outputs))
+    parts = getattr(operator.builtinOptions, "numSplits", getattr(operator.builtinOptions, "num", outputs))
+    if parts != outputs:
+        raise Damaged(f"an op {op_name(model, operator)} makes {parts:,} parts, and has {outputs} outputs")
 
 
 def _check_calls(model: Model) -> None:

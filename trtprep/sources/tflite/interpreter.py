@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from trtprep.graph.order import reachable
 from trtprep.sources.detection_post_process import NAME as DETECTION_POST_PROCESS
-from trtprep.sources.tflite.flatbuffer import Model, Operator, Subgraph, ints, op_name, schema
+from trtprep.sources.tflite.flatbuffer import Model, Operator, Subgraph, graphs_called_by, ints, op_name, schema
 from trtprep.tfbridge.kernels import RunError
 
 Tensors = dict[int, np.ndarray]  # as the interpreter holds them, by their positions in the graph
@@ -129,7 +129,7 @@ def _with_first_graph(
     called = _called_graphs(model, operators)
     part.subgraphs = [
         graph,
-        *(each if at in called else schema.SubGraphT() for at, each in enumerate(model.subgraphs) if at),
+        *(each if at in called else _empty_graph() for at, each in enumerate(model.subgraphs) if at),
     ]
     buffers = {tensor.buffer for each in part.subgraphs for tensor in each.tensors or ()}
     part.buffers = [each if at in buffers else schema.BufferT() for at, each in enumerate(model.buffers)]
@@ -142,10 +142,10 @@ def _with_first_graph(
     return part
 
 
-def graphs_called_by(operator: Operator) -> list[int]:
-    """Return the positions of the graphs that a loop, a branch or a call runs."""
-    options = operator.builtinOptions or getattr(operator, "builtinOptions2", None)
-    return [position for name, position in vars(options).items() if name.endswith("SubgraphIndex")] if options else []
+def _empty_graph() -> Subgraph:
+    graph = schema.SubGraphT()
+    graph.tensors, graph.operators, graph.inputs, graph.outputs = [], [], [], []
+    return graph
 
 
 def _called_graphs(model: Model, operators: Sequence[Operator]) -> Collection[int]:
