@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import contextlib
+import math
 import os
 import shutil
 import statistics
@@ -148,6 +149,25 @@ def compare_costs(names: list[str], root: Path, runs: int, peer_runs: int) -> No
             describe(folder, "bundle/model.onnx", runs=1)  # only to check the answer
 
 
+def compare_on_tflite(files: list[Path], root: Path, runs: int) -> None:
+    """Print the CPU seconds that each takes to export. The commands take turns, since a machine's speed drifts."""
+    header("File", "tf2onnx", "trtprep, export alone", "trtprep, export and validation")
+    peer = ["-m", "tf2onnx.convert", "--tflite", "model.tflite", "--opset", "17", "--output", "peer.onnx"]
+    validated = ["-m", "trtprep", "convert", "model.tflite", "-o", "bundle", "--until", "export"]
+    for path in files:
+        shutil.copyfile(path, root / "model.tflite")
+        turns = [[_cpu(each, root) for each in (peer, [*validated, "--no-validate"], validated)] for _ in range(runs)]
+        medians = [f"{statistics.median(times):.1f}".replace("inf", "fails") for times in zip(*turns)]
+        print(f"| {path} | {' | '.join(medians)} |", flush=True)
+
+
+def _cpu(arguments: list[str], folder: Path) -> float:
+    try:
+        return run_once(arguments, folder).cpu
+    except RunFailed:
+        return math.inf
+
+
 def compare_graphs(names: list[str], root: Path) -> None:
     """Print a table of the ONNX files that `compare_costs` left."""
     header("Model", "trtprep: nodes", "Transposes", "ms", "tf2onnx and onnxslim: nodes", "Transposes", "ms")
@@ -173,6 +193,7 @@ def main() -> None:
     add("models", nargs="*", help="as scripts/benchmark_models.py names them")
     add("--growth", action="store_true", help="no peer: export and validate at ten times the nodes and the weights")
     add("--alone", action="store_true", help="no peer: only the default run")
+    add("--tflite", type=Path, nargs="+", metavar="FILE", help="compare the time to export these files instead")
     add("--runs", type=int, default=3, help="the tables show the median of these")
     add("--peer-runs", type=int, default=1)
     add("--folder", type=Path, help="keep the models here, and use them again")
@@ -186,7 +207,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root = (given.folder or Path(scratch)).resolve()
         root.mkdir(exist_ok=True)
-        if given.growth:
+        if given.tflite:
+            compare_on_tflite(given.tflite, root, given.runs)
+        elif given.growth:
             alone(given.models or GROWTH, root, given.runs, ["--until", "export"])
         elif given.alone:
             alone(given.models or GROWTH, root, given.runs, [])
