@@ -7,12 +7,26 @@ import tensorflow as tf
 from trtprep.graph.ir import Node
 from trtprep.graph.kinds import FAKE_QUANT, QUANTISE_AND_BACK
 from trtprep.passes.lowerings.tracing import Tensor, along, constant, lowering, rank
+from trtprep.tfbridge.kernels import on_cpu
 
 
 @lowering("fake quantisation written out", FAKE_QUANT)
 def expand_fake_quant(node: Node, x: Tensor, *limits: Tensor) -> Tensor:
     """FakeQuant(x, low, high)  becomes  floor(clip(x) / step + 0.5) * step, with the range moved so that 0 is exact."""
-    low, high = limits or (tf.constant(node.attrs["min"]), tf.constant(node.attrs["max"]))
+    if limits:
+        low, high, step, per_unit, zero = _grid(node, *limits)
+    else:
+        with on_cpu():  # computed now, since a quantised model has one of these for each layer
+            grid = _grid(node, tf.constant(node.attrs["min"]), tf.constant(node.attrs["max"]))
+        low, high, step, per_unit, zero = (each.numpy() for each in grid)
+    above = tf.clip_by_value(x, low, high) - low
+    # One kernel divides where the others multiply, and that decides ties.
+    steps = above / step if node.op == "FakeQuantWithMinMaxVars" else above * per_unit
+    return tf.floor(steps - zero + 0.5) * step
+
+
+def _grid(node: Node, low: Tensor, high: Tensor) -> list[Tensor]:
+    """Return the moved range's two ends, its step, the steps in 1, and the steps from its low end to 0."""
     first = 1.0 if node.attrs["narrow_range"] else 0.0  # the first and last integer levels
     last = 2.0 ** node.attrs["num_bits"] - 1
     is_empty = tf.equal(low, 0) & tf.equal(high, 0)
@@ -20,10 +34,7 @@ def expand_fake_quant(node: Node, x: Tensor, *limits: Tensor) -> Tensor:
     zero_point = tf.floor(tf.clip_by_value(first - low / step, first, last) + 0.5)
     per_unit = tf.math.divide_no_nan(last - first, high - low)
     low, high = (tf.where(is_empty, 0.0, (end - zero_point) * step) for end in (first, last))
-    above = tf.clip_by_value(x, low, high) - low
-    # One kernel divides where the others multiply, and that decides ties.
-    steps = above / step if node.op == "FakeQuantWithMinMaxVars" else above * per_unit
-    return tf.floor(steps - tf.floor(-low * per_unit + 0.5) + 0.5) * step
+    return [low, high, step, per_unit, tf.floor(-low * per_unit + 0.5)]
 
 
 @lowering("quantise-and-dequantise written out", QUANTISE_AND_BACK)
