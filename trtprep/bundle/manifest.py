@@ -59,6 +59,8 @@ class Manifest:
     fp32_nodes: list[str] = field(default_factory=list)  # ONNX nodes that an FP16 engine must keep in FP32
     golden_errors: dict[str, float] = field(default_factory=dict)  # what the precision costs on the golden sample
     golden_shares: dict[str, float] = field(default_factory=dict)  # the same as a share of the tolerance
+    is_quantised: bool = False  # is the source a full-integer model, whose right runs differ from each other?
+    allowances: dict[str, float] = field(default_factory=dict)  # if so, what each element of an output may be off by
     detections: list[str] = field(default_factory=list)  # the outputs that follow an NMS
     unbuildable: list[str] = field(default_factory=list)  # why the target can't build model.onnx, with the remedies
     settings: Settings = field(default_factory=Settings)
@@ -91,9 +93,13 @@ class Manifest:
         return NamedSizes(axes)
 
     def for_sample(self, profile: int) -> Manifest:
-        """Return a copy that has what the precision costs on this profile's golden sample, where that was measured."""
+        """Return a copy that has what the precision costs on this profile's golden sample, where that was measured.
+
+        A full-integer model's detections and class numbers are judged by the rules of INT8, in any precision.
+        """
         return dataclasses.replace(
             self,
+            precision="int8" if self.is_quantised else self.precision,
             golden_errors=self.golden_errors | with_prefix(profile_prefix(profile), self.golden_errors),
             golden_shares=self.golden_shares | with_prefix(profile_prefix(profile), self.golden_shares),
         )

@@ -217,7 +217,10 @@ def _compared(
 def _compare_output(
     name: str, want: np.ndarray, got: np.ndarray, manifest: Manifest, tolerance: Tolerance, is_users_tolerance: bool
 ) -> Check:
-    if manifest.precision == "fp32":
+    if name in manifest.allowances and not is_users_tolerance:
+        allowed = Tolerance(manifest.rtol or 0, max(manifest.allowances[name], manifest.atol or 0))
+        check = compare(name, "output", [want], [got], allowed)
+    elif manifest.precision == "fp32":
         check = compare(name, "output", [want], [got], tolerance)
         if check.status == "failed" and tolerance.atol is None:
             settle_small_values(check, judge_small_values([want], [got], None, tolerance))

@@ -64,6 +64,8 @@ def holds_floats(tensor: Tensor) -> bool:
 
 def _rule(tensor: Tensor, want: np.ndarray, manifest: Manifest) -> Rule:
     tolerance = Tolerance(manifest.rtol, manifest.atol, manifest.is_half or manifest.precision != "fp32")
+    if tensor.name in manifest.allowances:
+        return Rule("each", manifest.rtol or 0, max(manifest.allowances[tensor.name], manifest.atol or 0))
     if manifest.precision == "fp32":
         return _fp32_rule(want, holds_floats(tensor), tolerance)
     return _reduced_rule(tensor, want, tolerance, manifest)

@@ -321,11 +321,6 @@ def _check_data(options: Options) -> None:
     for flag, path in (("--data", options.data), ("--eval-data", options.eval_data)):
         if path and not options.validate:
             raise InputError(f"{flag} is only used for validation, which --no-validate turns off.", "Drop one of them.")
-    if options.precision == "int8" and not options.data:
-        raise InputError(
-            "--precision int8 needs real inputs to calibrate on.",
-            "Give a few hundred typical ones with --data FILE.npz, or use --precision fp16.",
-        )
     if options.pixels and not any(path and path.is_dir() for path in (options.data, options.eval_data)):
         raise InputError("--pixels is for a folder of pictures in --data.", "Drop it.")
 

@@ -15,7 +15,7 @@ from trtprep.precision.runs import rounding_every_result
 from trtprep.precision.store import Arrays, Store
 from trtprep.precision.trial import Feeds, Trial
 from trtprep.report.model import Check
-from trtprep.validate.compare import Tolerance
+from trtprep.validate.compare import Series, Tolerance
 from trtprep.validate.reduced import Cost, cost_of, merged
 from trtprep.validate.samples import stretched
 
@@ -99,6 +99,8 @@ class Judge:
         for held in _in_runs(results):
             for name in held[0][0]:
                 wants, gots = [each[name] for each, _ in held], [each[name] for _, each in held]
+                if name in self._trial.zero_points:
+                    wants, gots = _in_steps(wants, gots, self._trial.zero_points[name])
                 found.setdefault(name, []).append(cost_of(wants, gots, self._tolerance, self._precision))
         return {name: merged(costs, self._tolerance, self._precision) for name, costs in found.items()}
 
@@ -152,6 +154,14 @@ class Judge:
 
     def on_sample(self, lowered: onnx.ModelProto, feeds: Arrays, names: Sequence[str]) -> tuple[Arrays, Arrays]:
         return next(self.results(lowered, self.answers(self._model, [feeds], names)))
+
+
+def _in_steps(wants: Series, gots: Series, zero_point: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return a quantised output as the floats that it stands for. One step is its own rounding, and is no error."""
+    wanted, found = ([np.asarray(each, "float32") - zero_point for each in series] for series in (wants, gots))
+    if any(want.shape != got.shape for want, got in zip(wanted, found)):
+        return wanted, found
+    return wanted, [got - np.sign(got - want) for want, got in zip(wanted, found)]
 
 
 def _most_used(costs: Collection[Cost]) -> float:

@@ -11,6 +11,7 @@ import onnx
 from trtprep.errors import ConversionError, InputError
 from trtprep.export.exported import Exported
 from trtprep.export.onnx_graph import to_onnx_graph
+from trtprep.freeze.frozen import Frozen
 from trtprep.graph.model import Model
 from trtprep.graph.names import source_name
 from trtprep.options.table import Options
@@ -39,17 +40,17 @@ _SHARE_FOR_ATTENTION = 0.02  # of the tolerance, for a change that should cost n
 
 
 def lower_precision(
-    exported: Exported, model: Model, validator: Validator | None, options: Options, report: Report, progress: Progress
+    exported: Exported, frozen: Frozen, validator: Validator | None, options: Options, report: Report, progress: Progress
 ) -> Exported:
-    """Replace the FP32 file of `model` by one in `options.precision`, unless no layer would gain from it."""
-    stage, precision = report.stage("export"), options.precision
-    is_trained = precision == "int8" and is_quantisation_aware(model)
+    """Replace the model's FP32 file by one in `options.precision`, unless no layer would gain from it."""
+    model, stage, precision = frozen.model, report.stage("export"), options.precision
+    is_trained = (precision == "int8" or frozen.source.is_full_integer) and is_quantisation_aware(model)
     given = validator.given if validator else Given(None, None)
     rows = divided(given, precision)
     row_checks = check_rows(model, rows, given, precision)
     if is_trained:
         exported = _with_trained_ranges(exported, model, options, stage)
-    trial = make_trial(model, exported, validator, rows, options)
+    trial = make_trial(frozen, exported, validator, rows, options)
     with tempfile.TemporaryDirectory(dir=exported.path.parent) as folder:
         subject = _opened(exported.path, trial, Store(Path(folder)), options, progress)
         if precision == "int8":
@@ -59,12 +60,16 @@ def lower_precision(
         if lowered is None or not _serves(lowered, subject):
             title = precision.upper()
             stage.notice(f"Outside loops, this model has no layer that {title} would serve, so it stays in FP32.")
+            if validator and is_trained:
+                _add_to_spread(subject.model, subject, validator, stage)
             return exported
         report_result(lowered, subject, report)
         report_rows(rows, subject, stage)
         stage.checks += row_checks
         report_detections(lowered, subject, stage)
         errors, shares = golden_costs(lowered, subject)
+        if validator:
+            _add_to_spread(lowered.computed, subject, validator, stage)
         subject.store.save(cut_at(lowered.stored.model, subject.outputs), exported.path)
     allows_fp16 = precision == "int8" and bool(lowered.in_half)
     fp32_nodes = _pinned(lowered, subject) if lowered.in_half else []
@@ -77,6 +82,17 @@ def lower_precision(
         golden_errors=errors,
         golden_shares=shares,
     )
+
+
+def _add_to_spread(result: onnx.ModelProto, subject: Subject, validator: Validator, stage: Stage) -> None:
+    """A full-integer model was judged without its own rounding. Measure how far the result is from the source too."""
+    if not (spread := validator.spread):
+        return
+    judge, stored = subject.judge, subject.trial.calibration.stored
+    answers = judge.answers(subject.model, [stored | sample.feeds for sample in spread.samples], subject.outputs)
+    runs = [gots for _, gots in judge.results(result, answers)]
+    spread.add({name: [each[name] for each in runs] for name in subject.outputs})
+    stage.notice(f"In {subject.options.precision.upper()}, {spread.distances()}.")
 
 
 def _opened(path: Path, trial: Trial, store: Store, options: Options, progress: Progress) -> Subject:
@@ -133,7 +149,7 @@ def _pinned(lowered: Lowered, subject: Subject) -> list[str]:
 
 
 def _with_trained_ranges(exported: Exported, model: Model, options: Options, stage: Stage) -> Exported:
-    """Export a quantisation-aware model again, with its fake quantisation as Q/DQ nodes."""
+    """Export a quantisation-aware model again, with its fake quantisation as Q/DQ nodes or clips."""
     if options.onnx_edits:
         raise InputError("`onnx_edits` can't be used with a model's trained INT8 ranges.", "Use a rewrite.")
     again = Stage("export")  # all but one of its changes are in the report already

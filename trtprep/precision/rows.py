@@ -61,7 +61,7 @@ def check_rows(model: Model, rows: Rows, given: Given, precision: str) -> list[C
         checks += _check_variety(model, given.data, "--data", "calibration data", refuses_constant=precision == "int8")
     if given.eval_data:
         checks += _check_variety(model, given.eval_data, "--eval-data", "evaluation data", refuses_constant=False)
-    if precision == "int8" and not checks and not rows.are_apart:
+    if precision == "int8" and given.data and not checks and not rows.are_apart:
         detail = (
             "--data is too small to hold a part out, so INT8 was judged on the rows that it was calibrated on; "
             f"give {LEAST_TO_HOLD_OUT} rows and two batches or more, or --eval-data"

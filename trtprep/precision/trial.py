@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from trtprep.export.exported import Exported
+from trtprep.freeze.frozen import Frozen
 from trtprep.graph.model import Model
 from trtprep.options.named_sizes import NamedSizes
 from trtprep.options.table import Options
@@ -67,13 +68,16 @@ class Trial:
     instead: Sequence[str]  # the tensors that are judged in their place
     states: Collection[str]  # the outputs that only feed the next call
     in_branches: Collection[str]  # the source's nodes that only some inputs run
+    is_full_integer: bool
+    zero_points: Mapping[str, int]  # of the outputs whose integers stand for real numbers
 
     def rows_within(self, elements: float, least: int, most: int) -> int:
         """Return how many rows lead to about this many elements."""
         return max(least, min(most, int(elements / self.elements_in_a_row)))
 
 
-def make_trial(model: Model, exported: Exported, validator: Validator | None, rows: Rows, options: Options) -> Trial:
+def make_trial(frozen: Frozen, exported: Exported, validator: Validator | None, rows: Rows, options: Options) -> Trial:
+    model = frozen.model
     stored = {name: weights.load() for name, weights in model.constants.items()}
     if validator and validator.given.data and rows.calibration:
         parts, golden = [rows.calibration], validator.given.data[0]
@@ -107,7 +111,18 @@ def make_trial(model: Model, exported: Exported, validator: Validator | None, ro
         instead=[inner_names[value] for value in before_suppression(model) if value in inner_names],
         states=set(model.states.values()),
         in_branches={node.name for node in model.graph.walk() if node.branches()},
+        is_full_integer=frozen.source.is_full_integer,
+        zero_points=_zero_points(frozen),
     )
+
+
+def _zero_points(frozen: Frozen) -> dict[str, int]:
+    runtime, selection = frozen.source.runtime, frozen.selection
+    return {
+        name: rounding.zero_point
+        for name, ref in selection.outputs.items()
+        if runtime and "int" in selection.edges[name].dtype and (rounding := runtime.rounding(ref))
+    }
 
 
 def _generated(model: Model, validator: Validator | None) -> list[Sample]:

@@ -22,6 +22,7 @@ class Rounding(NamedTuple):
 
     ref: Ref
     step: float
+    zero_point: int
     op: str  # that gives it, as the file names it
     allowed_steps: int  # by which right kernels for that op may differ
 
@@ -40,6 +41,9 @@ class Runtime(Protocol):
 
     def doubts(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> dict[str, str]:
         """Return why, for each op between these tensors that it can't run without our translation."""
+
+    def op_giving(self, ref: Ref) -> str | None:
+        """Return the file's name for the op that gives this tensor."""
 
     def rounding(self, ref: Ref) -> Rounding | None:
         """Return the quantised tensor whose values this node gives, if there is one."""
@@ -79,3 +83,8 @@ class Source:
     signature: str | None = None
     notices: list[str] = field(default_factory=list)
     runtime: Runtime | None = None
+
+    @property
+    def is_full_integer(self) -> bool:
+        """Does the file compute quantised tensors, each with the range that it was trained or calibrated for?"""
+        return bool(self.runtime and self.runtime.rounds(list(self.inputs.values()), list(self.outputs.values())))

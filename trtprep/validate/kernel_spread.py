@@ -40,7 +40,7 @@ class KernelSpread:
         assert oracle.reference
         assert oracle.answers
         self._reference, self.answers = oracle.reference, list(oracle.answers)
-        self._detections = detection_outputs(model)
+        self.samples, self._detections = list(oracle.samples), detection_outputs(model)
         self._plain = [name for name in self.answers[0] if name not in self._detections]
         self._others: list[Sequence[Arrays]] = []
         self._ours: list[Sequence[Arrays]] = []
@@ -69,6 +69,12 @@ class KernelSpread:
         return dict.fromkeys(self._detections, self._lost([*self._others, *self._ours]))
 
     def describe(self) -> str:
+        return (
+            "Each quantised op was checked on its own, to within its rounding. Later layers spread such rounding, "
+            f"so {self.distances()}."
+        )
+
+    def distances(self) -> str:
         """Say how far the last stage is from the reference when each runs whole, beside the other kernels."""
         ours, parts = self._ours[-1:], []
         for name in self._plain[:4]:
@@ -77,11 +83,8 @@ class KernelSpread:
             figures = [count_steps(each / step) if step else f"{each:.2g}" for each in (own, others)]
             parts.append(f"'{name}' is off by up to {figures[0]} (its other kernels: {figures[1]})")
         if self._detections:
-            parts.append(f"{self._lost(ours):.0%} of the detections differ ({self._lost(self._others):.0%})")
-        return (
-            "Each quantised op was checked on its own, to within its rounding. Later layers spread such rounding, "
-            f"so beside a whole run of the interpreter, {'; '.join(parts)}."
-        )
+            parts.append(f"{self._lost(ours):.0%} of the detections differ (its other kernels: {self._lost(self._others):.0%})")
+        return f"beside a whole run of the interpreter, {'; '.join(parts)}"
 
     def describe_float_weights(self) -> str:
         """Say how far the reference, which computes in floats, is from the file as it is."""

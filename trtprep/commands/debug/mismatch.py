@@ -16,6 +16,7 @@ from trtprep.tfbridge.kernels import RunError
 from trtprep.validate.compare import compare
 from trtprep.validate.runners import Results, run_graph, run_onnx
 from trtprep.validate.samples import Sample
+from trtprep.validate.ties import Ties
 from trtprep.validate.validator import Validator
 
 _AT_A_TIME = 100  # tensors
@@ -28,14 +29,24 @@ class Readable(NamedTuple):
     read: Callable[[Sequence[str]], Results]
 
 
-def locate_mismatch(readable: Readable, validator: Validator, mismatch: Mismatch) -> None:
+def locate_mismatch(readable: Readable, ties: Ties, validator: Validator, mismatch: Mismatch) -> None:
     """Compare the inner tensors with the source's in running order, and record the first that differs in `mismatch`.
 
     Only tensors that the stage's result already holds are read, so what runs is what failed its check.
     """
     oracle = validator.oracle
-    if not oracle.answers:
+    if not (oracle.reference and oracle.answers):
         return
+    try:
+        stepwise = ties.op_by_op(oracle.reference, oracle.samples, validator.tolerance)
+    except RunError as error:
+        mismatch.detail = f"the inner tensors can't be read: {error}"
+        return
+    if stepwise and stepwise.at_fault:
+        mismatch.tensor, mismatch.op = stepwise.at_fault.ref.short, stepwise.at_fault.op
+        mismatch.detail = stepwise.check.detail
+        return
+    oracle, runtime = stepwise.oracle if stepwise else oracle, oracle.reference.runtime
     nodes = validator.selection.nodes
     for start in range(0, len(readable.names), _AT_A_TIME):
         names = readable.names[start : start + _AT_A_TIME]
@@ -51,7 +62,7 @@ def locate_mismatch(readable: Readable, validator: Validator, mismatch: Mismatch
             if check.status == "failed" and not _is_widened(np.asarray(wants[0]).dtype, gots[0].dtype):
                 ref = Ref.parse(name)
                 mismatch.tensor = shortest_name(ref, nodes)
-                mismatch.op = nodes[ref.node].op
+                mismatch.op = (runtime and runtime.op_giving(ref)) or nodes[ref.node].op
                 mismatch.detail = check.detail
                 return
 

@@ -54,6 +54,8 @@ def _compare_with_source(
     try:
         oracle = Oracle(Reference(frozen.source, frozen.selection, model, options.timeout), samples).ask()
         reason = "the source is random" if random_nodes(model) else oracle.reason
+        if oracle.reference and oracle.reference.is_quantised:
+            reason = "whole runs of a full-integer model differ by rounding; each stage compares its ops singly"
     except ConversionError as error:
         reason = error.cause.rstrip(".")
     if reason:

@@ -12,6 +12,7 @@ from trtprep.errors import TrtprepError
 from trtprep.freeze.frozen import Frozen
 from trtprep.report.model import Check, Stage
 from trtprep.report.terminal import verdict
+from trtprep.validate.ties import ties_in_graph, ties_in_onnx
 
 
 def compare_stages(frozen: Frozen, run: Run, result: Diagnosis) -> None:
@@ -45,10 +46,12 @@ def compare_stages(frozen: Frozen, run: Run, result: Diagnosis) -> None:
             model, samples = frozen.model, validator.oracle.samples
             if exported:
                 readable = tensors_in_onnx(exported, model, samples)
+                ties = ties_in_onnx(model, exported.path, exported.onnx.counterparts)
             else:
                 readable = tensors_in_graph(model, samples, run.options.timeout)
+                ties = ties_in_graph(model, run.options.timeout)
             result.mismatch = Mismatch(stage.name, error.cause)
-            locate_mismatch(readable, validator, result.mismatch)
+            locate_mismatch(readable, ties, validator, result.mismatch)
 
 
 def _summary(stage: Stage) -> Check:

@@ -71,8 +71,14 @@ def check_exported(exported: Exported, graph: CheckedGraph, run: Run) -> Checked
     if options.precision != "fp32":
         from trtprep.precision.lower import lower_precision  # most runs need none of it
 
-        exported = lower_precision(exported, model, graph.validator, options, run.report, run.progress)
-    if options.precision != "int8" and is_quantisation_aware(model):
+        exported = lower_precision(exported, graph.frozen, graph.validator, options, run.report, run.progress)
+    if graph.frozen.source.is_full_integer:
+        if options.precision == "fp32":
+            stage.notice(
+                "This is a full-integer model. In FP32 the engine follows its rounding in floats, which is closest to "
+                "TFLite's answers but not fast. --precision int8 uses its trained ranges, and needs no --data."
+            )
+    elif options.precision != "int8" and is_quantisation_aware(model):
         stage.notice(
             "This model was trained for INT8. Without --precision int8 its fake quantisation is computed in floats, "
             "which costs time and gains nothing."

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from trtprep.commands.steps.interface import give_interface
 from trtprep.commands.steps.results import CheckedGraph
 from trtprep.commands.steps.run import Run
-from trtprep.errors import OpError
+from trtprep.errors import InputError, OpError
 from trtprep.export.scan import other_blockers
 from trtprep.freeze.batch_range import settle_profile
 from trtprep.freeze.edges import edges_of
@@ -31,6 +31,7 @@ from trtprep.precision.metric import try_metric
 from trtprep.precision.rows import require_rows
 from trtprep.report.model import Stage
 from trtprep.sources.load import load_source
+from trtprep.sources.locate import Location
 from trtprep.sources.source import Source
 from trtprep.tfbridge.shapes import ShapeError
 from trtprep.validate.data import read_given
@@ -41,8 +42,21 @@ from trtprep.validate.validator import Validator
 def read_source(given: object, run: Run) -> Source:
     """Open a `Location`, a Keras model or a function."""
     check_skips(run.options)
+    lacks_data = run.options.precision == "int8" and not run.options.data
+    if lacks_data and not (isinstance(given, Location) and given.kind == "tflite"):
+        raise _nothing_to_calibrate_on()
     run.progress("reading the model")
-    return load_source(given, run.options)
+    source = load_source(given, run.options)
+    if lacks_data and not source.is_full_integer:
+        raise _nothing_to_calibrate_on()
+    return source
+
+
+def _nothing_to_calibrate_on() -> InputError:
+    return InputError(
+        "--precision int8 needs real inputs to calibrate on.",
+        "Give a few hundred typical ones with --data FILE.npz, or use --precision fp16.",
+    )
 
 
 def freeze(source: Source, run: Run) -> Frozen:

@@ -38,6 +38,10 @@ def store_export(export: CheckedExport, graph: CheckedGraph, run: Run) -> Manife
     manifest.is_batched = export.is_batched
     manifest.needs_its_batch_range = export.needs_its_batch_range
     manifest.detections = export.detections
+    if spread := graph.validator and graph.validator.spread:
+        manifest.is_quantised = True
+        manifest.allowances = spread.allowances()
+        manifest.golden_errors = exported.golden_errors | spread.lost_detections()
     return manifest
 
 

@@ -1,4 +1,4 @@
-"""For an INT8 engine, turn the fake quantisation of activations into Q/DQ nodes or clips."""
+"""For a lower precision, turn the fake quantisation of activations into Q/DQ nodes or clips."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _INT8 = np.iinfo("int8")
 _PROBE_POINTS = 2**14  # enough to hit every level of an 8-bit range
 
 
-@rewrite("ranges of quantisation-aware training kept", PER_TENSOR, precisions=("int8",))
+@rewrite("ranges of quantisation-aware training kept", PER_TENSOR, precisions=("int8", "fp16"))
 def keep_trained_ranges(node: Node, editor: Editor) -> Value | None:
     """FakeQuant(x)  becomes  QuantizeLinear -> DequantizeLinear with its own step, if its levels fit a signed byte.
 
@@ -32,9 +32,13 @@ def keep_trained_ranges(node: Node, editor: Editor) -> Value | None:
     low, high = float(levels[0]), float(levels[-1])
     step = (high - low) / (len(levels) - 1) if len(levels) > 1 else 1.0
     first, last = round(low / step), round(high / step)
+    is_half = editor.options.precision == "fp16"  # only a full-integer model is exported so
     spans_int8 = first <= -_INT8.max and last == _INT8.max  # QuantizeLinear then clips by itself
-    if not spans_int8:
+    if is_half or not spans_int8:
         x = editor.op("Maximum", editor.op("Minimum", x, high), low)
+    if is_half:
+        editor.summary = "rounding left out, and its ranges kept as clips"
+        return x
     if first < _INT8.min or last > _INT8.max:
         editor.summary = "ranges that TensorRT can't use turned into clips"
         return x

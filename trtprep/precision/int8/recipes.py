@@ -25,6 +25,8 @@ class Recipes:
 
     def best(self, layers: Collection[str]) -> Recipe:
         """Settle one choice after another, each by the error with these layers in INT8."""
+        if self._choices[0].keeps_ranges:  # its weights are exact, and only a tensor without a range is measured
+            return Recipe(self._choices[0], "max" if len(self._methods) > 1 else self._methods[0], corrects_bias=False)
         error = functools.partial(self._error, frozenset(layers))
         first_method = "mse" if "mse" in self._methods else self._methods[0]
         best = min((Recipe(scales, first_method, corrects_bias=True) for scales in self._choices), key=error)
@@ -38,6 +40,8 @@ class Recipes:
 
 def describe(recipe: Recipe, layers: Collection[str], row_count: int) -> str:
     scales = recipe.scales
+    if scales.keeps_ranges:
+        return "The scales cover the model's own ranges. TensorRT has no zero point, so a one-sided range loses a bit."
     helps = {
         "equalisation": scales.balanced.equalised,
         "smoothing": any(scales.smoothing(scales.layers[name]) is not None for name in layers),

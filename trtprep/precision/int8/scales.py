@@ -14,7 +14,7 @@ from trtprep.precision.int8.layers import Layer
 from trtprep.precision.int8.placement import Placement
 from trtprep.precision.int8.statistics import Statistics
 from trtprep.precision.int8.thresholds import LEVELS, threshold
-from trtprep.precision.int8.trained import steps_of_levels, trained_step
+from trtprep.precision.int8.trained import step_over_trained_range, steps_of_levels, trained_step
 from trtprep.precision.store import Store
 from trtprep.precision.wiring import Wiring
 
@@ -35,9 +35,11 @@ class Scales:
     """Everything is worked out from the statistics, once, however many trials ask for it.
 
     With `as_bytes`, weights are stored in INT8 and scales are numbers that FP16 holds.
+    With `keeps_ranges`, each clip is a full-integer model's range, and gives the scale.
     """
 
-    def __init__(self, balanced: Balanced, layers: Mapping[str, Layer], as_bytes: bool, store: Store) -> None:
+    def __init__(self, balanced: Balanced, layers: Mapping[str, Layer], as_bytes: bool, store: Store, keeps_ranges: bool = False) -> None:
+        self.keeps_ranges = keeps_ranges
         self.balanced, self.layers, self.as_bytes = balanced, layers, as_bytes
         self.wiring, self.store = Wiring(balanced.model), store
         self.step_of = functools.cache(self._step_of)
@@ -71,7 +73,10 @@ class Scales:
         return statistics.mapped(*self.balanced.smoothing[tensor]) if is_smoothed else statistics
 
     def _step_of(self, tensor: str, method: str, is_smoothed: bool) -> float:
-        step = trained_step(tensor, self.wiring) or threshold(self._statistics(tensor, is_smoothed), method) / LEVELS
+        step = trained_step(tensor, self.wiring)
+        if not step and self.keeps_ranges:
+            step = step_over_trained_range(tensor, self.wiring)
+        step = step or threshold(self._statistics(tensor, is_smoothed), method) / LEVELS
         return float(self._usable(np.array([step], "float32"))[0])
 
     def _usable(self, steps: np.ndarray) -> np.ndarray:

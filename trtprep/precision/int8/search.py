@@ -69,7 +69,8 @@ def _calibrate(
         balanced = balance(wiring, layers, statistics, peaks, subject.store)
         models += [balanced] if balanced.equalised or balanced.smoothing else []
     as_bytes = subject.options.target.is_strongly_typed
-    return [Scales(each, layers, as_bytes, subject.store) for each in models], settle_beside(subject, plan)
+    choices = [Scales(each, layers, as_bytes, subject.store, trial.is_full_integer) for each in models]
+    return choices, settle_beside(subject, plan)
 
 
 def _choose(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from trtprep.graph.kinds import ops
+from trtprep.parser.onnx_view import Op
+from trtprep.precision.int8.thresholds import LEVELS
 from trtprep.precision.wiring import Wiring
 
 _KEEPS_LEVELS = ops("Transpose Reshape Squeeze Unsqueeze MaxPool Slice")
@@ -12,11 +14,28 @@ _KEEPS_LEVELS = ops("Transpose Reshape Squeeze Unsqueeze MaxPool Slice")
 
 def trained_step(tensor: str, wiring: Wiring) -> float | None:
     """Return the step of the model's own Q/DQ pair that the tensor's values come from, if there is one."""
+    maker = _first_maker(tensor, wiring)
+    step = maker.values(1) if maker and maker.kind == "DequantizeLinear" else None
+    return float(step.item()) if step is not None and step.size == 1 else None
+
+
+def step_over_trained_range(tensor: str, wiring: Wiring) -> float | None:
+    """Return the finest symmetric step that covers the clip which the tensor's values come from, if there is one."""
+    maker, limits = _first_maker(tensor, wiring), []
+    if maker and maker.kind == "Clip":
+        limits = [maker.values(1), maker.values(2)]
+    elif maker and maker.kind == "Max" and (before := maker.maker(0)) and before.kind == "Min":
+        limits = [maker.values(1), before.values(1)]
+    sizes = [abs(float(each.item())) for each in limits if each is not None and each.size == 1]
+    return max(sizes) / LEVELS if len(sizes) == 2 else None
+
+
+def _first_maker(tensor: str, wiring: Wiring) -> Op | None:
+    """Return the node that computes the tensor's values, and does not only move them."""
     maker = wiring.maker(tensor)
     while maker and maker.kind in _KEEPS_LEVELS:
         maker = maker.maker(0)
-    step = maker.values(1) if maker and maker.kind == "DequantizeLinear" else None
-    return float(step.item()) if step is not None and step.size == 1 else None
+    return maker
 
 
 def steps_of_levels(channels: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

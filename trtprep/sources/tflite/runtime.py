@@ -65,13 +65,16 @@ class Interpreted:
     def has(self, ref: Ref) -> bool:
         return ref in self.held
 
+    def op_giving(self, ref: Ref) -> str | None:
+        return self._makers.get(self.held[ref].position) if ref in self.held else None
+
     def rounding(self, ref: Ref) -> Rounding | None:
         while ref in self.held:
             position = self.held[ref].position
             if quantisation := self._rounded_by_an_op(position):
                 op = self._makers[position]
-                step = float(quantisation.scale.max())
-                return Rounding(self._refs[position], step, op, allowed_steps(op, quantisation.dtype))
+                step, zero_point = float(quantisation.scale.max()), int(quantisation.zero_point.max())
+                return Rounding(self._refs[position], step, zero_point, op, allowed_steps(op, quantisation.dtype))
             if ref not in self._copied:
                 break
             ref = self._copied[ref]  # a DEQUANTIZE only copies, here
