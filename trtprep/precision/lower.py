@@ -40,7 +40,12 @@ _SHARE_FOR_ATTENTION = 0.02  # of the tolerance, for a change that should cost n
 
 
 def lower_precision(
-    exported: Exported, frozen: Frozen, validator: Validator | None, options: Options, report: Report, progress: Progress
+    exported: Exported,
+    frozen: Frozen,
+    validator: Validator | None,
+    options: Options,
+    report: Report,
+    progress: Progress,
 ) -> Exported:
     """Replace the model's FP32 file by one in `options.precision`, unless no layer would gain from it."""
     model, stage, precision = frozen.model, report.stage("export"), options.precision

@@ -75,7 +75,9 @@ def _report_checks(checks: list[Check], title: str, stage: Stage) -> None:
 def report_rows(rows: Rows, subject: Subject, stage: Stage) -> None:
     """Say what the figures were measured on."""
     if not rows.calibration and subject.trial.is_full_integer:
-        stage.notice("The errors are those on generated samples. To measure them on real inputs, give some with --data.")
+        stage.notice(
+            "The errors are those on generated samples. To measure them on real inputs, give some with --data."
+        )
     elif not rows.calibration:
         stage.notice("Ranges were measured on generated samples. Real inputs may go further: give some with --data.")
     if rows.judged and rows.are_apart:

@@ -21,8 +21,9 @@ from trtprep.validate.probes import detection_outputs
 from trtprep.validate.quantised import count_steps
 
 _FACTOR = 3  # a few runs show less than the most that another may be off by
-_LEAST_STEPS = 2
+_LEAST_STEPS = 2.05
 _LEAST_SHARE = 2 / 255  # of the largest value, for floats that are computed from quantised tensors
+_MOST_NOTED = 4  # outputs
 
 
 def measure_spread(oracle: Oracle, model: Model) -> KernelSpread | None:
@@ -60,7 +61,7 @@ class KernelSpread:
             wants, step = [np.asarray(each[name]) for each in self.answers], self._reference.step_of_output(name)
             if step or wants[0].dtype.kind == "f":
                 peak = max(float(np.abs(each[np.isfinite(each)].astype(float)).max(initial=0)) for each in wants)
-                least = (_LEAST_STEPS + 0.05) * step if step else _LEAST_SHARE * peak
+                least = _LEAST_STEPS * step if step else _LEAST_SHARE * peak
                 found[name] = max(_FACTOR * self._distance(name, [*self._others, *self._ours]), least)
         return found
 
@@ -77,18 +78,24 @@ class KernelSpread:
     def distances(self) -> str:
         """Say how far the last stage is from the reference when each runs whole, beside the other kernels."""
         ours, parts = self._ours[-1:], []
-        for name in self._plain[:4]:
+        for name in self._plain[:_MOST_NOTED]:
             step = self._reference.step_of_output(name)
-            own, others = (self._distance(name, runs) for runs in (ours, self._others))
-            figures = [count_steps(each / step) if step else f"{each:.2g}" for each in (own, others)]
-            parts.append(f"'{name}' is off by up to {figures[0]} (its other kernels: {figures[1]})")
+            if step or np.asarray(self.answers[0][name]).dtype.kind == "f":
+                distances = (self._distance(name, runs) for runs in (ours, self._others))
+                own, others = (count_steps(each / step) if step else f"{each:.2g}" for each in distances)
+                parts.append(f"'{name}' is off by up to {own} (its other kernels: {others})")
+            else:
+                own, others = (f"{self._changed(name, runs):.1%}" for runs in (ours, self._others))
+                parts.append(f"{own} of '{name}' differs (its other kernels: {others})")
         if self._detections:
-            parts.append(f"{self._lost(ours):.0%} of the detections differ (its other kernels: {self._lost(self._others):.0%})")
+            parts.append(
+                f"{self._lost(ours):.0%} of the detections differ (its other kernels: {self._lost(self._others):.0%})"
+            )
         return f"beside a whole run of the interpreter, {'; '.join(parts)}"
 
     def describe_float_weights(self) -> str:
         """Say how far the reference, which computes in floats, is from the file as it is."""
-        parts = [f"'{name}' by up to {self._distance(name, self._others):.2g}" for name in self._plain[:4]]
+        parts = [f"'{name}' by up to {self._distance(name, self._others):.2g}" for name in self._plain[:_MOST_NOTED]]
         if self._detections:
             parts.append(f"{self._lost(self._others):.0%} of the detections")
         measured = f"That changes {', '.join(parts)}." if self._others else "The file as it is did not run here."
@@ -97,10 +104,15 @@ class KernelSpread:
             f"the interpreter doing the same. On the file as it is, TFLite also rounds each layer's input. {measured}"
         )
 
-    def _distance(self, name: str, runs: Sequence[Sequence[Arrays]]) -> float:
+    def _errors(self, name: str, runs: Sequence[Sequence[Arrays]]) -> list[np.ndarray]:
         pairs = [(want[name], got[name]) for run in runs for want, got in zip(self.answers, run)]
-        errors = [np.abs(np.subtract(a, b, dtype=float)) for a, b in pairs if np.shape(a) == np.shape(b)]
-        return max((float(each[np.isfinite(each)].max(initial=0)) for each in map(np.atleast_1d, errors)), default=0)
+        return [np.abs(np.subtract(a, b, dtype=float)).ravel() for a, b in pairs if np.shape(a) == np.shape(b)]
+
+    def _distance(self, name: str, runs: Sequence[Sequence[Arrays]]) -> float:
+        return max((float(each[np.isfinite(each)].max(initial=0)) for each in self._errors(name, runs)), default=0)
+
+    def _changed(self, name: str, runs: Sequence[Sequence[Arrays]]) -> float:
+        return max((float(np.mean(each > 0)) for each in self._errors(name, runs) if each.size), default=0)
 
     def _lost(self, runs: Sequence[Sequence[Arrays]]) -> float:
         def lists(answers: Sequence[Arrays]) -> list[Arrays]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtprep.graph.ir import Value
+from trtprep.graph.kinds import FAKE_QUANT
 from trtprep.graph.model import Model
 from trtprep.report.model import Check
 from trtprep.sources.nodes import Ref
@@ -27,6 +28,9 @@ OP_BY_OP = "quantised ops"
 _MOST_BIAS = 0.6  # of the allowed steps. A kernel that truncates is off by half a step on average
 _LEAST_FOR_BIAS = 32  # elements
 _FLOAT_MARGIN = 0.05  # steps
+_NOTHING = (
+    1e-20  # a range that was calibrated on zeros has steps far below this, and TFLite's result there is arbitrary
+)
 
 
 class Stepwise(NamedTuple):
@@ -57,9 +61,17 @@ def check_op_by_op(
     theirs = oracle.inner(names)
     worst, off, size = 0.0, 0, 0
     for name, rounding in zip(names, found):
-        if fault := _fault(rounding, theirs[name], ours[name], tolerance):
-            return Stepwise(oracle, Check(rounding.ref.short, "output", "failed", fault), rounding)
+        fault = _too_far(rounding, theirs[name], ours[name], tolerance)
         steps = _steps_off(rounding, theirs[name], ours[name])
+        if not fault and tolerance.is_default and _is_biased(steps, rounding):
+            steps_of_others, before = steps, _unrounded(found[rounding])
+            if before and can_read(before):
+                steps_of_others = steps[~_are_ties(read(samples, [before])[0], rounding)]
+            if _is_biased(steps_of_others, rounding):
+                fault = f"is off by {steps_of_others.mean():.2f} steps on average, which is no rounding"
+        if fault:
+            fault += f", though its op, {rounding.op}, was given the same inputs"
+            return Stepwise(oracle, Check(rounding.ref.short, "output", "failed", fault), rounding)
         worst = max(worst, float(np.abs(steps).max(initial=0)))
         off += int(np.count_nonzero(steps))
         size += steps.size
@@ -92,19 +104,27 @@ def _quantised_values(
 
 def _steps_off(rounding: Rounding, wants: Series, gots: Series) -> np.ndarray:
     errors = np.concatenate([np.ravel(got - want) for want, got in zip(wants, gots)])
-    return np.asarray(np.rint(errors / rounding.step))
+    return np.asarray(np.rint(errors / max(rounding.step, _NOTHING)))
 
 
-def _fault(rounding: Rounding, wants: Series, gots: Series, tolerance: Tolerance) -> str | None:
-    """Say how one op's result is off, if it is by more than rounding."""
-    where = f"though its op, {rounding.op}, was given the same inputs"
-    atol = max((rounding.allowed_steps + _FLOAT_MARGIN) * rounding.step, tolerance.atol or 0)
+def _too_far(rounding: Rounding, wants: Series, gots: Series, tolerance: Tolerance) -> str | None:
+    """Say how an element is off, if it is by more than its op's rounding."""
+    atol = max((rounding.allowed_steps + _FLOAT_MARGIN) * rounding.step, tolerance.atol or _NOTHING)
     check = compare("", "inner", wants, gots, Tolerance(tolerance.rtol or 0, atol, by_parts=False))
-    if check.status == "failed":
-        return f"{check.detail} (a step is {rounding.step:.3g}), {where}"
-    steps = _steps_off(rounding, wants, gots)
-    # An input that is the same everywhere, as a clipped one is, may put every element on the same tie.
-    is_varied = steps.size >= _LEAST_FOR_BIAS and len(np.unique(np.ravel(wants[-1])[:4096])) > 4
-    if tolerance.is_default and is_varied and abs(steps.mean()) > _MOST_BIAS * rounding.allowed_steps:
-        return f"is off by {steps.mean():.2f} steps on average, which is no rounding, {where}"
-    return None
+    return f"{check.detail} (a step is {rounding.step:.3g})" if check.status == "failed" else None
+
+
+def _is_biased(steps: np.ndarray, rounding: Rounding) -> bool:
+    return steps.size >= _LEAST_FOR_BIAS and bool(abs(steps.mean()) > _MOST_BIAS * rounding.allowed_steps)
+
+
+def _unrounded(value: Value) -> Value | None:
+    while value.op == "Identity":
+        value = value.node.inputs[0]
+    return value.node.inputs[0] if value.op in FAKE_QUANT else None
+
+
+def _are_ties(unrounded: Series, rounding: Rounding) -> np.ndarray:
+    """With some pairs of scales, most results lie half way between two steps, and kernels send those either way."""
+    steps = np.concatenate([np.ravel(each) for each in unrounded]) / rounding.step
+    return np.asarray(np.abs(steps % 1 - 0.5) < _FLOAT_MARGIN)

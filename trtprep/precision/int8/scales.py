@@ -38,7 +38,9 @@ class Scales:
     With `keeps_ranges`, each clip is a full-integer model's range, and gives the scale.
     """
 
-    def __init__(self, balanced: Balanced, layers: Mapping[str, Layer], as_bytes: bool, store: Store, keeps_ranges: bool = False) -> None:
+    def __init__(
+        self, balanced: Balanced, layers: Mapping[str, Layer], as_bytes: bool, store: Store, keeps_ranges: bool = False
+    ) -> None:
         self.keeps_ranges = keeps_ranges
         self.balanced, self.layers, self.as_bytes = balanced, layers, as_bytes
         self.wiring, self.store = Wiring(balanced.model), store

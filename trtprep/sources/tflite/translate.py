@@ -27,7 +27,7 @@ from trtprep.sources.tflite.flatbuffer import (
 )
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand
 from trtprep.sources.tflite.ops import KEEP_THEIR_VALUES, rule_for
-from trtprep.sources.tflite.quantised import rounded
+from trtprep.sources.tflite.quantised import bias_that_rounds_twice, rounded
 from trtprep.sources.tflite.variables import Variables
 
 # What a rule raises when an op's inputs or options are not what the op needs.
@@ -100,7 +100,7 @@ class Translator:
         node_names = [self.node_name(text(each.name)) for each in outputs]
         with tf.name_scope(f"{node_names[0]}/" if outputs else self.node_name(name)):
             try:
-                results = tf.nest.flatten(rule_for(name)(op, *inputs))
+                results = tf.nest.flatten(rule_for(name)(op, *_as_its_kernel_rounds(op, inputs, graph)))
             except NotTranslated as reason:
                 results = _stand_ins(f"{name}{reason.detail}", inputs, outputs)
             except _MISFITS as error:
@@ -114,6 +114,19 @@ class Translator:
                     result = rounded(result, quantisation)
                 is_constant = isinstance(result, np.ndarray) or not tf.is_tensor(result)
                 values[position] = result if is_constant else tf.identity(result, f"{node_name}/")
+
+
+def _as_its_kernel_rounds(op: Op, inputs: Sequence[Operand], graph: Subgraph) -> Sequence[Operand]:
+    """Return the op's inputs, with the bias of a quantised layer moved if that makes up for how TFLite rounds."""
+    if op.name not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") or len(inputs) < 3:
+        return inputs
+    positions = [*ints(op.operator.inputs)[:2], *ints(op.operator.outputs)[:1]]
+    x, kernel, result = (quantisation_of(graph.tensors[position]) for position in positions)
+    if not (x and kernel and result and isinstance(inputs[2], np.ndarray)):
+        return inputs
+    if result.zero_point != np.iinfo(result.dtype).min:  # a negative result would need the bias lowered
+        return inputs
+    return [*inputs[:2], bias_that_rounds_twice(inputs[2], x, kernel, result)]
 
 
 def _carried_dtype(tensor: Tensor) -> str:
