@@ -82,8 +82,9 @@ class Oracle:
             if error.is_timeout:
                 raise EndlessLoop(self.reference.loops, self.reference.seconds or 0) from None
             if not error.lacks_kernel:
+                runner = self.reference.runtime.name if self.reference.runtime else "TensorFlow"
                 raise ConversionError(
-                    f"TensorFlow can't run the source model, so there is nothing to check against: {error}.",
+                    f"{runner} can't run the source model, so there is nothing to check against: {error}.",
                     "Check the input shapes, give real inputs with --data FILE.npz, or add --no-validate.",
                 ) from None
             self.reason = f"TensorFlow can't run the source on a CPU ({error})"

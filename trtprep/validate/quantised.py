@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtprep.graph.ir import Value
-from trtprep.graph.kinds import FAKE_QUANT
+from trtprep.graph.kinds import FAKE_QUANT, ops
 from trtprep.graph.model import Model
 from trtprep.report.model import Check
 from trtprep.sources.nodes import Ref
@@ -25,6 +25,8 @@ from trtprep.validate.runners import Results
 from trtprep.validate.samples import Sample
 
 OP_BY_OP = "quantised ops"
+# A Reshape is checked with the op that reads it: before a dense layer, the ONNX file may flatten in another order.
+_NOT_READ = ops("Const Input State Reshape")
 _MOST_BIAS = 0.6  # of the allowed steps. A kernel that truncates is off by half a step on average
 _LEAST_FOR_BIAS = 32  # elements
 _FLOAT_MARGIN = 0.05  # steps
@@ -95,7 +97,7 @@ def _quantised_values(
     found: dict[Rounding, Value] = {}
     for node in model.graph.members:
         for value in node.outputs:
-            is_computed = value.is_float and value.source and node.op not in ("Const", "Input", "State")
+            is_computed = value.is_float and value.source and node.op not in _NOT_READ
             rounding = reference.rounding(Ref.parse(str(value.source))) if is_computed else None
             if rounding and can_read(value):
                 found.setdefault(rounding, value)

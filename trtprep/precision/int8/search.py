@@ -19,6 +19,7 @@ from trtprep.precision.int8.recipes import Recipes, describe
 from trtprep.precision.int8.scales import Scales
 from trtprep.precision.int8.sensitivity import sensitivities
 from trtprep.precision.int8.statistics import MOST_SAMPLED, Statistics
+from trtprep.precision.int8.trained import has_trained_range
 from trtprep.precision.subject import EXCLUDED, Lowered, Subject, has_passed
 from trtprep.precision.wiring import Wiring
 from trtprep.report.model import Check
@@ -30,6 +31,7 @@ _SHARE_FOR_SEARCH, _NEGLIGIBLE_SHARE = 0.75, 0.2
 _MOST_SPARED = 0.2  # of the layers, that are left out although the tolerance would allow them
 _WORTH_SPARING = 1.5  # times the mean squared error of a layer
 _SENSITIVE = "it is among the layers most sensitive to INT8"
+_NO_RANGE = "the model has no range for its input, and there is no --data to measure one on"
 _JUDGED_ROWS_CHOSE = "The first choice failed on the judged rows, so they also decided how many layers are left out."
 
 
@@ -45,6 +47,8 @@ def search_int8(subject: Subject, source_ops: Mapping[str, str], is_trained: boo
     left_out = {name: never[name] for name in find_layers(own_ops, wiring, source_ops) if name in never}
     if beside.form is Form.BY_A_FLAG:  # TensorRT could give the INT8 layer's result in FP16
         left_out |= {name: reason for name, reason in beside.plan.kept.items() if name in layers}
+    if not subject.options.data:
+        left_out |= {name: _NO_RANGE for name, layer in layers.items() if not has_trained_range(layer.input, wiring)}
     left_out |= {name: EXCLUDED for name in layers if source_name(name) in subject.excluded}
     most_spared = int(_MOST_SPARED * len(layers)) - len(left_out.keys() & layers.keys())
     lowered = _choose(subject, placer, choices, beside, [name for name in layers if name not in left_out], most_spared)

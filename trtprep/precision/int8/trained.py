@@ -10,18 +10,20 @@ from trtprep.precision.int8.thresholds import LEVELS
 from trtprep.precision.wiring import Wiring
 
 _KEEPS_LEVELS = ops("Transpose Reshape Squeeze Unsqueeze MaxPool Slice")
+_KEEPS_RANGE = _KEEPS_LEVELS | ops("Identity Flatten Pad Resize Gather Split DepthToSpace SpaceToDepth")
+_SCALES_INTEGERS = _KEEPS_RANGE | ops("Sub Add Mul")
 
 
 def trained_step(tensor: str, wiring: Wiring) -> float | None:
     """Return the step of the model's own Q/DQ pair that the tensor's values come from, if there is one."""
-    maker = _first_maker(tensor, wiring)
+    maker = _first_maker(tensor, wiring, _KEEPS_LEVELS)
     step = maker.values(1) if maker and maker.kind == "DequantizeLinear" else None
     return float(step.item()) if step is not None and step.size == 1 else None
 
 
 def step_over_trained_range(tensor: str, wiring: Wiring) -> float | None:
     """Return the finest symmetric step that covers the clip which the tensor's values come from, if there is one."""
-    maker, limits = _first_maker(tensor, wiring), []
+    maker, limits = _first_maker(tensor, wiring, _KEEPS_RANGE), []
     if maker and maker.kind == "Clip":
         limits = [maker.values(1), maker.values(2)]
     elif maker and maker.kind == "Max" and (before := maker.maker(0)) and before.kind == "Min":
@@ -30,10 +32,18 @@ def step_over_trained_range(tensor: str, wiring: Wiring) -> float | None:
     return max(sizes) / LEVELS if len(sizes) == 2 else None
 
 
-def _first_maker(tensor: str, wiring: Wiring) -> Op | None:
-    """Return the node that computes the tensor's values, and does not only move them."""
+def has_trained_range(tensor: str, wiring: Wiring) -> bool:
+    """Is it one of a full-integer model's quantised tensors? Generated samples span the range of an integer input."""
+    if trained_step(tensor, wiring) or step_over_trained_range(tensor, wiring):
+        return True
+    maker = _first_maker(tensor, wiring, _SCALES_INTEGERS)
+    return bool(maker and maker.kind in ("Cast", "DequantizeLinear"))
+
+
+def _first_maker(tensor: str, wiring: Wiring, passed: frozenset[str]) -> Op | None:
+    """Go back along first inputs to a node that is none of these ops."""
     maker = wiring.maker(tensor)
-    while maker and maker.kind in _KEEPS_LEVELS:
+    while maker and maker.kind in passed:
         maker = maker.maker(0)
     return maker
 

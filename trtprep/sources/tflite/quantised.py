@@ -27,16 +27,6 @@ def allowed_steps(op: str, dtype: str) -> int:
     return steps * _FINER_IN_16_BITS if dtype == "int16" else steps
 
 
-def bias_that_rounds_twice(bias: np.ndarray, x: Quantisation, kernel: Quantisation, result: Quantisation) -> np.ndarray:
-    """Return a layer's bias, raised so that one rounding of a positive result gives what TFLite's two do.
-
-    TFLite multiplies the sum by a factor from 0.5 to 1 and rounds, then divides by a power of 2 and rounds again.
-    """
-    _, exponent = np.frexp(x.scale.astype("float64") * kernel.scale.ravel() / result.scale)
-    steps = np.where(exponent < 0, 2.0 ** (exponent - 1), 0)
-    return np.asarray(bias + steps * result.scale, "float32")
-
-
 def dequantised(integers: tf.Tensor, quantisation: Quantisation) -> tf.Tensor:
     return (tf.cast(integers, "float32") - quantisation.zero_point.astype("float32")) * quantisation.scale
 

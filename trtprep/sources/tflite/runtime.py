@@ -15,11 +15,15 @@ from trtprep.sources.source import Rounding, RunTensors, Runtime
 from trtprep.sources.tflite.constants import Quantisation, quantisation_of
 from trtprep.sources.tflite.flatbuffer import Model, Operator, Subgraph, ints, op_name, text
 from trtprep.sources.tflite.interpreter import KERNEL_SETS, Part, Tensors, inner_operators, operators_between
+from trtprep.sources.tflite.ops import KEEP_THEIR_VALUES
 from trtprep.sources.tflite.ops.custom import FLEX
 from trtprep.sources.tflite.quantised import allowed_steps
 from trtprep.sources.tflite.variants import with_float_weights, with_readers_fed
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.private import GraphDef
+
+# A float model may look up rows of a quantised table with these.
+_ONLY_MOVE = KEEP_THEIR_VALUES | {"EMBEDDING_LOOKUP"}
 
 
 class Held(NamedTuple):
@@ -81,7 +85,8 @@ class Interpreted:
         return None
 
     def rounds(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> bool:
-        return any(self._rounded_by_an_op(at) for each in self._operators(given, wanted) for at in ints(each.outputs))
+        made = (at for each in self._operators(given, wanted) for at in ints(each.outputs))
+        return any(self._rounded_by_an_op(at) and self._makers[at] not in _ONLY_MOVE for at in made)
 
     def _rounded_by_an_op(self, position: int) -> Quantisation | None:
         is_computed = position in self._makers and position in self._refs

@@ -25,9 +25,10 @@ from trtprep.sources.tflite.flatbuffer import (
     shape_of,
     text,
 )
+from trtprep.sources.tflite.kernel_rounding import with_bias_for_two_roundings, with_ties_tipped
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand
 from trtprep.sources.tflite.ops import KEEP_THEIR_VALUES, rule_for
-from trtprep.sources.tflite.quantised import bias_that_rounds_twice, rounded
+from trtprep.sources.tflite.quantised import rounded
 from trtprep.sources.tflite.variables import Variables
 
 # What a rule raises when an op's inputs or options are not what the op needs.
@@ -100,7 +101,7 @@ class Translator:
         node_names = [self.node_name(text(each.name)) for each in outputs]
         with tf.name_scope(f"{node_names[0]}/" if outputs else self.node_name(name)):
             try:
-                results = tf.nest.flatten(rule_for(name)(op, *_as_its_kernel_rounds(op, inputs, graph)))
+                results = tf.nest.flatten(rule_for(name)(op, *with_bias_for_two_roundings(op, inputs, graph)))
             except NotTranslated as reason:
                 results = _stand_ins(f"{name}{reason.detail}", inputs, outputs)
             except _MISFITS as error:
@@ -111,22 +112,9 @@ class Translator:
             keeps_values = name in KEEP_THEIR_VALUES and _are_quantised_alike(graph, [*read[:1], *written])
             for position, tensor, result, node_name in zip(written, outputs, results, node_names):
                 if (quantisation := quantisation_of(tensor)) and not keeps_values:
-                    result = rounded(result, quantisation)
+                    result = rounded(with_ties_tipped(op, result, graph), quantisation)
                 is_constant = isinstance(result, np.ndarray) or not tf.is_tensor(result)
                 values[position] = result if is_constant else tf.identity(result, f"{node_name}/")
-
-
-def _as_its_kernel_rounds(op: Op, inputs: Sequence[Operand], graph: Subgraph) -> Sequence[Operand]:
-    """Return the op's inputs, with the bias of a quantised layer moved if that makes up for how TFLite rounds."""
-    if op.name not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") or len(inputs) < 3:
-        return inputs
-    positions = [*ints(op.operator.inputs)[:2], *ints(op.operator.outputs)[:1]]
-    x, kernel, result = (quantisation_of(graph.tensors[position]) for position in positions)
-    if not (x and kernel and result and isinstance(inputs[2], np.ndarray)):
-        return inputs
-    if result.zero_point != np.iinfo(result.dtype).min:  # a negative result would need the bias lowered
-        return inputs
-    return [*inputs[:2], bias_that_rounds_twice(inputs[2], x, kernel, result)]
 
 
 def _carried_dtype(tensor: Tensor) -> str:
