@@ -94,7 +94,7 @@ def _add_to_spread(result: onnx.ModelProto, subject: Subject, validator: Validat
     if not (spread := validator.spread):
         return
     judge, stored = subject.judge, subject.trial.calibration.stored
-    answers = judge.answers(subject.model, [stored | sample.feeds for sample in spread.samples], subject.outputs)
+    answers = judge.answers(subject.model, [{**stored, **sample.feeds} for sample in spread.samples], subject.outputs)
     runs = [gots for _, gots in judge.results(result, answers)]
     spread.add({name: [each[name] for each in runs] for name in subject.outputs})
     stage.notice(f"In {subject.options.precision.upper()}, {spread.distances()}.")

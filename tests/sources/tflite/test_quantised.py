@@ -9,8 +9,6 @@ import pytest
 import tensorflow as tf
 
 import trtprep
-from tests.sources.tflite.quantised_models import SHAPE, pictures, quantised, quantised_network, weights
-from tests.sources.tflite.support import Builder, exported, interpreted, onnx_ops, run_onnx, table
 from trtprep.bundle.manifest import read_manifest
 from trtprep.commands.debug.diagnose import diagnose
 from trtprep.commands.verify import _compared
@@ -19,6 +17,9 @@ from trtprep.report.progress import no_progress
 from trtprep.sources.tflite import loader, op, translate
 from trtprep.sources.tflite.ops import layers
 from trtprep.validate import validator
+
+from tests.sources.tflite.quantised_models import SHAPE, pictures, quantised, quantised_network, weights
+from tests.sources.tflite.support import Builder, exported, interpreted, onnx_ops, run_onnx, table
 
 
 def integers(dtype, shape=SHAPE):
@@ -219,7 +220,8 @@ def test_int8_uses_the_trained_ranges_and_integers_without_data(tmp_path, target
     assert (path.parent / "model.engine").exists() == (target == "rtx")
     assert "Floor" not in onnx_ops(path)
     x = integers("int8")
-    np.testing.assert_allclose(run_onnx(path, [x])[0].astype(int), interpreted(content, [x])[0][0], atol=6)
+    (got,) = run_onnx(path, [x.astype(read_manifest(path.parent).inputs[0].dtype)])
+    np.testing.assert_allclose(got.astype(int), interpreted(content, [x])[0][0], atol=6)
     if target == "rtx":
         arrays = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
         (kernel,) = [each for each in arrays if each.shape == (16, 16, 3, 3)]

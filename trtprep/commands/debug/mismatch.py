@@ -46,7 +46,8 @@ def locate_mismatch(readable: Readable, ties: Ties, validator: Validator, mismat
         mismatch.tensor, mismatch.op = stepwise.at_fault.ref.short, stepwise.at_fault.op
         mismatch.detail = stepwise.check.detail
         return
-    oracle, runtime = stepwise.oracle if stepwise else oracle, oracle.reference.runtime
+    runtime = oracle.reference.runtime
+    oracle = stepwise.oracle if stepwise else oracle
     nodes = validator.selection.nodes
     for start in range(0, len(readable.names), _AT_A_TIME):
         names = readable.names[start : start + _AT_A_TIME]
