@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trtprep.errors import ConversionError
+from trtprep.errors import ConversionError, listing
 from trtprep.graph.model import Model
 from trtprep.sources.source import Arrays
 from trtprep.validate.compare import Series
@@ -23,6 +23,7 @@ from trtprep.validate.quantised import count_steps
 _FACTOR = 3  # a few runs show less than the most that another may be off by
 _LEAST_STEPS = 2.05
 _LEAST_SHARE = 2 / 255  # of the largest value, for floats that are computed from quantised tensors
+_WIDE = 0.25  # of an output's range
 _MOST_NOTED = 4  # outputs
 
 
@@ -73,6 +74,20 @@ class KernelSpread:
         return (
             "Each quantised op was checked on its own, to within its rounding. Later layers spread such rounding, "
             f"so {self.distances()}."
+        )
+
+    def warning(self) -> str | None:
+        """Name the outputs whose allowance is so wide that an engine could be wrong within it."""
+        wide = []
+        for name, allowed in self.allowances().items():
+            values = np.concatenate([np.ravel(each[name]) for each in self.answers], dtype=float)
+            if values.size and allowed > _WIDE * np.ptp(values) > 0:
+                wide.append(name)
+        if not wide:
+            return None
+        return (
+            f"An engine may be off by over {_WIDE:.0%} of the range of {listing(wide, 3)} and pass `verify`, "
+            "so try it on your own inputs too."
         )
 
     def distances(self) -> str:

@@ -72,6 +72,8 @@ def check_exported(exported: Exported, graph: CheckedGraph, run: Run) -> Checked
         from trtprep.precision.lower import lower_precision  # most runs need none of it
 
         exported = lower_precision(exported, graph.frozen, graph.validator, options, run.report, run.progress)
+    if warning := graph.validator and graph.validator.spread and graph.validator.spread.warning():
+        stage.notice(warning)
     if graph.frozen.source.is_full_integer:
         if options.precision == "fp32":
             stage.notice(
