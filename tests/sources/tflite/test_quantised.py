@@ -53,12 +53,13 @@ def test_full_integer_model_keeps_its_types_and_answers(tmp_path, edges, bits):
     assert "its other kernels" in notices_of(path)
 
 
-def test_layer_rounds_twice_as_tflite_does(tmp_path):
+@pytest.mark.parametrize("zero_point", [0, 150])
+def test_layer_rounds_twice_as_tflite_does(tmp_path, zero_point):
     model, random = Builder(), np.random.default_rng(0)
     x = model.input([1, 16, 16, 2], "uint8", **ranged(0.02, 128))
     kernel = model.constant(random.integers(126, 131, (8, 1, 1, 2)).astype("uint8"), **ranged(0.13, 128))
     bias = model.constant(np.full(8, 200, "int32"), **ranged(0.02 * 0.13, 0))
-    result = model.tensor([1, 16, 16, 8], "uint8", **ranged(0.0071, 0))
+    result = model.tensor([1, 16, 16, 8], "uint8", **ranged(0.0071, zero_point))
     options = table("Conv2DOptions", strideW=1, strideH=1)
     model.graph.outputs = model.op("CONV_2D", [x, kernel, bias], [result], options)
     assert_exact(model.content(), integers("uint8", (1, 16, 16, 2)), tmp_path)

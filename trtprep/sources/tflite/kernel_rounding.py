@@ -12,21 +12,21 @@ from trtprep.sources.tflite.flatbuffer import Subgraph, ints
 from trtprep.sources.tflite.op import Op, Operand
 
 _LAYERS = ops("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
-# Results that are whole numbers of eighths of a step often tie. The stretch tips a tie, and moves none by an eighth.
-_PARTS_OF_A_STEP = 8
-_STRETCH = 2**-12
+_PARTS_IN_A_SUM = 8  # sums that are whole numbers of eighths of a step often tie
+_MOST_AVERAGED = 256  # values; with more, ties are rare
+_HALF_A_STEP = 2**-9  # as a share of a byte's largest value
 
 
 def with_bias_for_two_roundings(op: Op, inputs: Sequence[Operand], graph: Subgraph) -> Sequence[Operand]:
     """Return the op's inputs. A layer's bias is raised, so that one rounding gives what TFLite's two do.
 
     TFLite multiplies the sum by a factor from 0.5 to 1 and rounds, then divides by a power of 2 and rounds again.
+    Its optimised kernels send the ties of both upwards.
     """
     if op.name not in _LAYERS or len(inputs) < 3 or not isinstance(inputs[2], np.ndarray):
         return inputs
     x, kernel, result = _quantisations(op, graph, 2)
-    # A negative result would need the bias lowered.
-    if not (x and kernel and result) or result.zero_point != np.iinfo(result.dtype).min:
+    if not (x and kernel and result):
         return inputs
     _, exponent = np.frexp(x.scale.astype("float64") * kernel.scale.ravel() / result.scale)
     steps = np.where(exponent < 0, 2.0 ** (exponent - 1), 0)
@@ -37,17 +37,19 @@ def with_ties_tipped(op: Op, real: Operand, graph: Subgraph) -> Operand:
     """Return the op's result. If it often lies half way between two steps, it is moved the way that TFLite rounds it.
 
     In  x / 127.5 - 1  every value does. Sums go away from 0, and averages away from what the integer 0 stands for.
+    The result is stretched by too little to move any other value across a tie.
     """
     if op.name in ("ADD", "SUB"):
         *addends, result = _quantisations(op, graph, 2)
         if result and _is_a_byte(result) and all(addends):
             ratios = np.array([each.scale.max() / result.scale for each in addends if each], "float64")
-            if _are_whole(ratios * _PARTS_OF_A_STEP) and not _are_whole(ratios):
-                return real * np.float32(1 + _STRETCH)
-    if op.name == "AVERAGE_POOL_2D" and op.options.filterHeight * op.options.filterWidth in (2, 4, 6, 8):
-        _, result = _quantisations(op, graph, 1)
-        if result and _is_a_byte(result):
-            return real * np.float32(1 + _STRETCH) - np.float32(result.real(np.array(0)) * _STRETCH)
+            if _are_whole(ratios * _PARTS_IN_A_SUM) and not _are_whole(ratios):
+                return real * np.float32(1 + _HALF_A_STEP / _PARTS_IN_A_SUM)
+    if op.name == "AVERAGE_POOL_2D":
+        count, result = op.options.filterHeight * op.options.filterWidth, _quantisations(op, graph, 1)[-1]
+        if result and _is_a_byte(result) and count in range(2, _MOST_AVERAGED + 1, 2):
+            stretch = _HALF_A_STEP / count
+            return real * np.float32(1 + stretch) - np.float32(result.real(np.array(0)) * stretch)
     return real
 
 
