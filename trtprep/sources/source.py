@@ -23,6 +23,7 @@ class Rounding(NamedTuple):
     ref: Ref
     step: float
     zero_point: int
+    dtype: str  # of its integers
     op: str  # that gives it, as the file names it
     allowed_steps: int  # by which right kernels for that op may differ
 

@@ -44,6 +44,7 @@ from trtprep.validate.ties import Ties
 WHOLE_MODEL = "the model"
 Runner = Callable[[Sequence[Sample], Sequence[Value]], Results]
 _CALLS_IN_A_STREAM = 3
+_MOST_SPREAD = 0.25  # of an output's largest value
 
 
 def _has_failed(checks: Sequence[Check]) -> bool:
@@ -113,11 +114,7 @@ class Checker:
         of_the_file = [value for value in replaced if reference.can_override(str(value.source))]
         rest = Checker(stepwise.oracle, self.tolerance, self.readable)
         checks = [stepwise.check, *rest._compare(model, run, of_the_file, [], with_stream=False)]
-        for check in self._stream(model, run, run(self.oracle.samples, [])) if model.states else ():
-            if check.status == "failed" and check.max_error is not None:
-                settle_as_rounding(check, "which may be the rounding of earlier calls: only the first runs op by op")
-            checks.append(check)
-        return checks
+        return checks + self._stream(model, run, run(self.oracle.samples, [])) if model.states else checks
 
     def _expected_of_other_kernels(self, model: Model, expected: list[Arrays], spread: KernelSpread) -> list[Check]:
         """The user's outputs for a quantised model may be from any of its kernels, so the source must be near them."""
@@ -247,12 +244,19 @@ class Checker:
             results = run(samples, [])
         answers = self.oracle.later_answers(_CALLS_IN_A_STREAM)
         return [
-            compare(
-                f"{name} on call {_CALLS_IN_A_STREAM}", "output", [each[name] for each in answers], got, self.tolerance
-            )
+            self._later_call(name, [each[name] for each in answers], got)
             for name, got in zip(model.outputs, results)
             if name in answers[0]
         ]
+
+    def _later_call(self, name: str, wants: Series, gots: Series) -> Check:
+        """A full-integer model runs op by op only on its first call, so rounding may have spread since."""
+        check = compare(f"{name} on call {_CALLS_IN_A_STREAM}", "output", wants, gots, self.tolerance)
+        if check.status == "failed" and self.oracle.reference and self.oracle.reference.is_quantised:
+            peak = max(np.abs(each, dtype=float).max(initial=0) for each in wants)
+            if compare(name, "output", wants, gots, Tolerance(0, _MOST_SPREAD * peak)).status == "passed":
+                settle_as_rounding(check, "which may be the rounding of earlier calls")
+        return check
 
     def _output(
         self, name: str, value: Value, got: Series, before_squashing: Series | None, detections: list[str]

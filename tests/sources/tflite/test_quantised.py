@@ -84,6 +84,18 @@ def test_ties_of_a_small_average_pool_are_exact(tmp_path, dtype, zero_point):
     assert_exact(model.content(), integers(dtype, (1, 32, 32, 4)), tmp_path)
 
 
+def test_input_at_a_quantised_tensor_is_rounded_as_that_is(tmp_path):
+    model = Builder()
+    tensors = [model.input([1, 64], "int8", **ranged(0.1, 0))]
+    for name, scale in (("inner", 0.01), ("result", 0.02)):
+        tensors.append(model.tensor([1, 64], "int8", name=name, **ranged(scale, 0)))
+        model.op("ADD", [tensors[-2]] * 2, tensors[-1:], table("AddOptions"))
+    model.graph.outputs = tensors[-1:]
+    x = np.resize(np.float32([0.104, -0.507, 9]), (1, 64))
+    (got,) = run_onnx(exported(model.content(), tmp_path, input="inner"), [x])
+    assert got[0, :3].tolist() == [10, -51, 127]
+
+
 def assert_exact(content, x, folder):
     np.testing.assert_array_equal(run_onnx(exported(content, folder), [x])[0], interpreted(content, [x])[0][0])
 

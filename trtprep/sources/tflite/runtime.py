@@ -78,7 +78,8 @@ class Interpreted:
             if quantisation := self._rounded_by_an_op(position):
                 op = self._makers[position]
                 step, zero_point = float(quantisation.scale.max()), int(quantisation.zero_point.max())
-                return Rounding(self._refs[position], step, zero_point, op, allowed_steps(op, quantisation.dtype))
+                dtype = quantisation.dtype
+                return Rounding(self._refs[position], step, zero_point, dtype, op, allowed_steps(op, dtype))
             if ref not in self._copied:
                 break
             ref = self._copied[ref]  # a DEQUANTIZE only copies, here
