@@ -10,7 +10,7 @@ from trtprep.export import own_ops
 from trtprep.passes import schedule
 from trtprep.passes.definitions import rewrite
 
-from tests.support import batch_of, conv, small_cnn, spec
+from tests.support import batch_of, conv, small_cnn, spec, weights
 
 
 @pytest.fixture
@@ -99,6 +99,17 @@ def test_first_wrong_tensor_in_the_onnx_file(bench, debug, monkeypatch):
     code, found = debug(bench.frozen(deep, images=batch_of(5, 6, 3)))
     assert (code, found["statuses"]["rewrite"], found["statuses"]["export"]) == (1, "passed", "failed")
     assert [found["mismatch"][key] for key in ("stage", "tensor", "op")] == ["export", "middle", "Elu"]
+
+
+def test_flatten_that_is_stored_in_another_order_is_not_blamed(bench, debug, monkeypatch):
+    def classifier(images):
+        features = conv(images)
+        flat = tf.reshape(features, [-1, features.shape[1:].num_elements()])
+        return tf.nn.elu(flat @ weights(flat.shape[1], 7), "last")
+
+    monkeypatch.setitem(own_ops.OWN_MAPPINGS, "Elu", lambda node, inputs, build: build.op("Relu", *inputs))
+    _, found = debug(bench.frozen(classifier, images=batch_of(5, 6, 3)))
+    assert found["mismatch"]["op"] == "Elu"
 
 
 def test_first_wrong_tensor_after_a_rewrite(bench, debug, monkeypatch):

@@ -46,6 +46,7 @@ class Layout:
         self.build = build
         self.rules = rules
         self.results: set[str] = set()  # the tensors that a graph or a branch returns
+        self.shuffled: set[str] = set()  # the tensors whose elements are stored in an order that no transpose describes
         self._pending: dict[str, tuple[Tensor, Order]] = {}  # by a tensor's name: what is stored, and the order
         # The transposes that have been emitted. A subgraph may use those of the graphs around it.
         self._emitted: ChainMap[tuple[str, Order], Tensor] = ChainMap()

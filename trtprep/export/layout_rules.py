@@ -176,6 +176,7 @@ def _reshape(node: gs.Node, layout: Layout) -> bool:
         if not _only_flattens_for_dense_layers(node, order, layout):
             return False
         _reorder_dense_weights(node, order, layout)
+        layout.shuffled.add(node.outputs[0].name)
         new_order = (0, 1)
     return layout.emit(node, [stored, reshape_target(stored_shape(after, new_order))], new_order)
 

@@ -106,7 +106,7 @@ def to_onnx_graph(
     held = [
         (value.source, Held(*layout.stored(tensor)))
         for value, tensor in tensors.items()
-        if value.source and tensor is not None
+        if value.source and tensor is not None and tensor.name not in layout.shuffled
     ]
     counterparts = {
         original: Held(*layout.stored(tensor))
