@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
@@ -19,6 +20,7 @@ from tests.sweep.page import Results, tally, write_page
 from tests.sweep.pool import judge_all
 from tests.sweep.rows import Case, one_of_each_op
 from tests.sweep.table import CASES, FAMILIES
+from tests.sweep.tflite_run import sweep_through_tflite
 
 
 def main() -> int:
@@ -30,6 +32,8 @@ def main() -> int:
     is_whole = len(cases) == len(CASES) and not arguments.skip_invalid
     if arguments.page and not is_whole:
         parser.error("--page needs every case")
+    if arguments.tflite:
+        return sweep_through_tflite(cases, arguments.peer, arguments.cache, arguments.jobs)
     if arguments.peer:
         _run(cases, with_tf2onnx, arguments.jobs)
         return 0
@@ -57,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--jobs", type=int, help="how many processes to use; by default, one for each core")
     parser.add_argument("--skip-invalid", action="store_true", help="skip what an older TensorFlow can't run itself")
     parser.add_argument("--page", action="store_true", help="run all cases with both, and write docs/operators.md")
+    parser.add_argument("--tflite", action="store_true", help="send each case through TFLite's converter first")
+    parser.add_argument("--cache", type=Path, help="with --tflite, keep the files and verdicts here, and resume")
     return parser
 
 

@@ -28,13 +28,14 @@ _ONLY_FATAL_ERRORS = 4  # ONNX Runtime's log level
 
 Traced = tf.types.experimental.ConcreteFunction
 Arrays = list[np.ndarray]  # one for each input, or for each output
-Converter = Callable[[Traced, Case, Path], None]  # writes model.onnx into the folder, or raises Refused
+Model = Traced | Path  # a case's function, or the .tflite file made from it
+Converter = Callable[[Model, Case, Path], None]  # writes model.onnx into the folder, or raises Refused
 
 
 class Verdict(NamedTuple):
     """What became of a case.
 
-    "wrong" means other answers, or an ONNX that does not run. "invalid" means that TensorFlow can't run the row.
+    "wrong" means other answers, or an ONNX that does not run. "invalid" means that the reference can't run the row.
     """
 
     word: Literal["correct", "refused", "wrong", "crashed", "invalid"]
@@ -48,51 +49,49 @@ class Refused(Exception):
 
 def judge(case: Case, convert: Converter) -> Verdict:
     """Convert the case, and compare its ONNX with TensorFlow on two samples."""
-    samples = [_sample(case, turn) for turn in (0, 1)]
     try:
-        function = _traced(case)
-        wanted = [_run_tensorflow(function, sample) for sample in samples]
+        function = traced(case)
+        wanted = [run_tensorflow(function, sample) for sample in samples_of(case)]
     except Exception as error:
         return Verdict("invalid", " ".join(str(error).split())[-300:])
-    ops = _ops_in(function)
-    return _convert_and_compare(function, case, convert, samples, wanted)._replace(ops=ops)
+    return convert_and_compare(function, case, convert, wanted)._replace(ops=_ops_in(function))
 
 
-def _convert_and_compare(
-    function: Traced, case: Case, convert: Converter, samples: list[Arrays], wanted: list[Arrays]
-) -> Verdict:
+def convert_and_compare(model: Model, case: Case, convert: Converter, wanted: list[Arrays]) -> Verdict:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            convert(function, case, Path(folder))
+            convert(model, case, Path(folder))
         except Refused as error:
             return Verdict("refused", str(error))
         except Exception as error:
             return Verdict("crashed", f"{type(error).__name__}: {first_line(error)}")
         try:
-            results = [_run_onnx(Path(folder, "model.onnx"), sample) for sample in samples]
+            results = [_run_onnx(Path(folder, "model.onnx"), sample) for sample in samples_of(case)]
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             return Verdict("wrong", first_line(error))
     has_half_input = any(each.dtype == "float16" for each in case.inputs)
     for wants, gots in zip(wanted, results):
-        for want, got in zip(wants, gots, strict=True):
+        if len(wants) != len(gots):
+            return Verdict("wrong", f"{len(gots)} outputs, not {len(wants)}")
+        for want, got in zip(wants, gots):
             if difference := _difference(want, got, case.atol, has_half_input):
                 return Verdict("wrong", difference)
     return Verdict("correct")
 
 
-def with_trtprep(function: Traced, case: Case, folder: Path, validate: bool = False, **options: object) -> None:
+def with_trtprep(model: Model, case: Case, folder: Path, validate: bool = False, **options: object) -> None:
     """Convert and build with trtprep. By default it does not validate, which would turn wrong into refused."""
     shapes = [f"x{position}={_ranges(each)}" for position, each in enumerate(case.inputs) if each.shape]
     with _building_in_this_process():
         try:
-            trtprep.convert(function, folder, input=shapes, validate=validate, **options)
+            trtprep.convert(model, folder, input=shapes, validate=validate, **options)
         except trtprep.TrtprepError as error:
             if _is_fault_of_trtprep(error):
                 raise
             raise Refused(error.cause) from None
 
 
-def with_tf2onnx(function: Traced, case: Case, folder: Path) -> None:
+def with_tf2onnx(model: Model, case: Case, folder: Path, until: str = "build") -> None:
     """Convert with plain tf2onnx at our opset, and build as trtprep does."""
     path = folder / "model.onnx"
     specs = _specs(case)
@@ -102,10 +101,13 @@ def with_tf2onnx(function: Traced, case: Case, folder: Path) -> None:
         if None in spec.shape
     }
     try:
-        tf2onnx.convert.from_function(function.owner, specs, opset=17, output_path=str(path))
+        if isinstance(model, Path):
+            tf2onnx.convert.from_tflite(str(model), opset=17, output_path=str(path))
+        else:
+            tf2onnx.convert.from_function(model.owner, specs, opset=17, output_path=str(path))
     except Exception as error:
         raise Refused(first_line(error)) from None
-    if not _builds(path, folder / "engine", profiles):
+    if until == "build" and not _builds(path, folder / "engine", profiles):
         raise Refused("TensorRT can't build it")
 
 
@@ -121,12 +123,12 @@ def _builds(model: Path, engine: Path, profiles: dict[str, dict[str, list[int]]]
 
 
 def _is_fault_of_trtprep(error: trtprep.TrtprepError) -> bool:
-    """Tell a pass that crashed, or an invalid ONNX file, from an ordinary refusal."""
-    return "bug" in error.remedy or "hit a bug" in error.cause or "ONNX's form of it" in error.cause
+    """Tell a pass that crashed, an invalid ONNX file, or a sound file called damaged, from an ordinary refusal."""
+    return "bug" in error.remedy or any(words in error.cause for words in ("hit a bug", "ONNX's form of it", "damaged"))
 
 
-def _sample(case: Case, turn: int) -> Arrays:
-    return [each.sample(turn, position) for position, each in enumerate(case.inputs)]
+def samples_of(case: Case) -> list[Arrays]:
+    return [[each.sample(turn, position) for position, each in enumerate(case.inputs)] for turn in (0, 1)]
 
 
 def _specs(case: Case) -> list[tf.TensorSpec]:
@@ -136,7 +138,7 @@ def _specs(case: Case) -> list[tf.TensorSpec]:
     ]
 
 
-def _traced(case: Case) -> Traced:
+def traced(case: Case) -> Traced:
     # A function that makes variables is traced twice, and both times must use the same layer.
     made: dict[str, object] = {}
 
@@ -169,7 +171,7 @@ def _ranges(each: Input) -> str:
     return "x".join(str(least) if least == most else f"{least}..{most}" for least, most in bounds)
 
 
-def _run_tensorflow(function: Traced, sample: Arrays) -> Arrays:
+def run_tensorflow(function: Traced, sample: Arrays) -> Arrays:
     return [np.asarray(tensor.numpy()) for tensor in function(*map(tf.constant, sample))]
 
 

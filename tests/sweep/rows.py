@@ -207,7 +207,7 @@ def _raw_op(op: Operation, /, *arguments: object, **attrs: object) -> object:
 def _layer(library: str, name: str, *inputs: object, call: dict[str, object] | None = None, **config: object) -> object:
     """Call a layer. `config` values that are callable get the library's layers, to make inner layers with."""
     keras = importlib.import_module(_KERAS_MODULES[library])
-    made = tf.compat.v1.get_default_graph().made  # what earlier traces of this case made: see judge._traced
+    made = tf.compat.v1.get_default_graph().made  # what earlier traces of this case made: see judge.traced
     if "layer" not in made:
         with tf.init_scope():
             keras.utils.set_random_seed(0)

@@ -12,6 +12,8 @@ import tensorflow as tf
 import trtprep
 from trtprep.sources.tflite.flatbuffer import op_name, schema
 
+from tests.support import assert_close
+
 _LAST_SHORT_CODE = 127  # the older field for an op's number is one byte
 
 
@@ -38,9 +40,10 @@ def ops_in(content):
     return Counter(op_name(model, each) for graph in model.subgraphs for each in graph.operators or ())
 
 
-def interpreted(content, *calls):
-    """Run one interpreter, without delegates, on each list of inputs in turn. Return a list of outputs for each."""
-    kernels = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+def interpreted(content, *calls, delegates=False):
+    """Run one interpreter on each list of inputs in turn. Return a list of outputs for each."""
+    resolvers = tf.lite.experimental.OpResolverType
+    kernels = resolvers.AUTO if delegates else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # that the interpreter is moving to a package of its own
         interpreter = tf.lite.Interpreter(model_content=content, experimental_op_resolver_type=kernels)
@@ -77,6 +80,31 @@ def run_onnx(path, arrays):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     return session.run(None, {each.name: array for each, array in zip(session.get_inputs(), arrays, strict=True)})
+
+
+def assert_as_interpreter(content, folder, *samples, **options):
+    """Convert, compare the ONNX with the interpreter on each list of inputs, and return the ONNX file's path.
+
+    A sample may also be a dict, by the names of the function's arguments.
+    """
+    path = exported(content, folder, **options)
+    names = [each.name for each in onnx.load(path).graph.input]
+    for sample in samples:
+        arrays = [np.asarray(sample[name]) for name in names] if isinstance(sample, dict) else sample
+        assert_close(run_onnx(path, arrays), interpreted(content, arrays)[0])
+    return path
+
+
+def assert_streams(content, folder, *calls):
+    """Convert a model of one input with --state io, and compare a series of calls. Return the ONNX file's path."""
+    path = exported(content, folder, state="io")
+    with np.load(path.parent / "constants.npz") as stored:
+        states = [stored[f"state_{place}"] for place in range(len(stored))]
+    for x, wanted in zip(calls, interpreted(content, *([x] for x in calls))):
+        results = run_onnx(path, [x, *states])
+        assert_close(results[: len(wanted)], wanted)
+        states = results[len(wanted) :]
+    return path
 
 
 def table(name, /, **fields):
