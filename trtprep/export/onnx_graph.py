@@ -1,4 +1,4 @@
-"""The steps from a model to its ONNX graph: lower a copy, map the ops, remove transposes and fuse biases."""
+"""The steps from a model to its ONNX graph: lower a copy, map the ops, remove transposes, and fuse nodes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trtprep.export.activations import fuse_activations
 from trtprep.export.biases import fuse_biases
 from trtprep.export.blockers import Blocker, rank_blockers
 from trtprep.export.dimension_names import name_open_dimensions
@@ -114,6 +115,7 @@ def to_onnx_graph(
         for original in value.stands_for
         if tensor is not None
     }
+    fuse_activations(graph, build)
     remove_dead_nodes(graph)
     fuse_biases(graph, build)
     raise_opset(graph, build, asked_opset(options))
