@@ -34,6 +34,7 @@ class _State(NamedTuple):
     position: int
     old: Value
     new: Value
+    unclipped: Value | None = None  # `new` before a clip that an LSTM's memory could never reach
 
 
 class _Step(NamedTuple):
@@ -51,7 +52,7 @@ def find_cell(node: Node) -> Cell | None:
         step = _read_step(loop)
     except Declined:
         return None
-    cell = _match_equations(step.states)
+    cell = _match_equations([_with_idle_clip(state, loop) for state in step.states])
     if cell is None:
         return None
     h = next(state for state in step.states if state.position == cell.states[0])
@@ -111,6 +112,19 @@ def _without_masking(step: _Step, done: Value) -> _Step:
     return _Step(states, outputs, lengths)
 
 
+def _with_idle_clip(state: _State, loop: Counted) -> _State:
+    """See through  max(min(new, limit), -limit), if the limit is far enough: an LSTM's c moves by at most 1 a step."""
+    start, steps = loop.loop.inputs[state.position].known, loop.static_count
+    if start is None or steps is None or state.new.op != "Maximum" or state.new.node.inputs[0].op != "Minimum":
+        return state
+    capped, least = state.new.node.inputs
+    unclipped, most = capped.node.inputs
+    if any(limit.known is None or limit.rank for limit in (least, most)):
+        return state
+    reach = np.abs(start).max(initial=0) + steps
+    return state._replace(unclipped=unclipped) if least.known <= -reach and most.known >= reach else state
+
+
 def _comparison(condition: Value) -> Node:
     """Return the node that computes a condition, looking past an ExpandDims."""
     return condition.node.inputs[0].node if condition.op == "ExpandDims" else condition.node
@@ -137,12 +151,14 @@ def _sequence_read(cell: Cell, h: _State, loop: Counted) -> Value | None:
     if len(inputs) != 1:
         return None
     (x,) = inputs
-    if x.op != "TensorListGetItem" or x.node.inputs[1] not in loop.indices:
+    if x.op not in ("TensorListGetItem", "GatherV2") or x.node.inputs[1] not in loop.indices:
         return None
     rows = x.node.inputs[0]
-    if rows.op != "TensorListFromTensor" or rows.node.graph is loop.loop.regions["body"]:
+    if rows.node.graph is loop.loop.regions["body"]:
         return None
-    return rows.node.inputs[0]
+    if x.op == "GatherV2":  # as in a TFLite file
+        return rows if rows.rank == 3 and x.node.inputs[2].known == 0 else None
+    return rows.node.inputs[0] if rows.op == "TensorListFromTensor" else None
 
 
 def _limits_besides_longest_row(loop: Counted, lengths: Value | None) -> list[Value]:
@@ -166,7 +182,7 @@ def _match_lstm(h: _State, c: _State) -> Cell | None:
     for o, tanh_c in _factors(h.new):
         if tanh_c.op != "Tanh" or tanh_c.node.inputs[0] is not c.new:
             continue
-        for f, kept, i, g in _sums_of_products(c.new):
+        for f, kept, i, g in _sums_of_products(c.unclipped or c.new):
             if kept is not c.old:
                 continue
             arguments = [gate(i, "Sigmoid"), gate(o, "Sigmoid"), gate(f, "Sigmoid"), gate(g, "Tanh")]

@@ -16,6 +16,7 @@ from trtprep.sources.tflite.variables import Variables
 Operand = Any
 # rule(op, *inputs) returns the op's outputs.
 Rule = Callable[..., Operand | Sequence[Operand]]
+Rules = dict[str, Any]  # by the names of their ops; mypy misreads a table of functions that take different inputs
 
 _ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "NONE": lambda x: x,
@@ -59,12 +60,37 @@ class Op:
     def padding(self) -> str:
         return "SAME" if self.options.padding == schema.Padding.SAME else "VALID"
 
-    def activated(self, x: tf.Tensor) -> tf.Tensor:
-        """Apply the op's fused activation."""
+    def activated(self, x: tf.Tensor, has_tanh: bool = False) -> tf.Tensor:
+        """Apply the op's fused activation. Most of TFLite's kernels can only clamp, and pass over a tanh."""
         name = _ACTIVATION_NAMES.get(self.option("fusedActivationFunction"), "of an unknown kind")
         if name not in _ACTIVATIONS:
             raise NotTranslated(f"with the activation {name}")
-        return _ACTIVATIONS[name](x)
+        return x if name == "TANH" and not has_tanh else _ACTIVATIONS[name](x)
+
+
+def origin(x: Operand) -> Operand:
+    """Look past the Identity nodes that only give a tensor its name."""
+    while tf.is_tensor(x) and x.op.type == "Identity":
+        x = x.op.inputs[0]
+    return x
+
+
+def operands_of(kind: str, x: Operand) -> list[tf.Tensor]:
+    """Return the inputs of the TensorFlow op that gives x, or none if that is of another kind."""
+    x = origin(x)
+    return list(x.op.inputs) if tf.is_tensor(x) and x.op.type == kind else []
+
+
+def is_all(x: Operand, number: int) -> bool:
+    """Is x a constant that holds only this number?"""
+    if tf.is_tensor(x) and x.op.type == "Const":
+        x = np.asarray(tf.get_static_value(x))
+    return isinstance(x, np.ndarray) and bool(np.all(x == number))
+
+
+def scalar(x: Operand) -> Operand:
+    """TFLite takes a vector of one element wherever it takes a number."""
+    return x.reshape(()) if isinstance(x, np.ndarray) else tf.reshape(x, [])
 
 
 def permuted(x: Operand, order: Sequence[int]) -> Operand:

@@ -6,9 +6,11 @@ from typing import NoReturn
 
 from trtprep.graph.kinds import ops
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rule
-from trtprep.sources.tflite.ops import arithmetic, control, custom, layers, recurrent, shapes
+from trtprep.sources.tflite.ops import arithmetic, control, custom, layers, recurrent, shapes, suppression
 
-_RULES = arithmetic.RULES | shapes.RULES | layers.RULES | recurrent.RULES | control.RULES | custom.RULES
+_RULES = (
+    arithmetic.RULES | shapes.RULES | layers.RULES | suppression.RULES | recurrent.RULES | control.RULES | custom.RULES
+)
 # Each element of their results is one of their first input's, and so needs no rounding if both are quantised alike.
 KEEP_THEIR_VALUES = ops(
     """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND PAD MIRROR_PAD TILE UNPACK REVERSE_V2

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 import tensorflow as tf
 
 from trtprep.sources.tflite.flatbuffer import ints
-from trtprep.sources.tflite.op import Op, Operand, Rule
+from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rules, is_all, operands_of, scalar
 
+_LARGEST_LOG = np.log(np.finfo("float32").max)
 _UNARY = {
     "ABS": "Abs",
     "CEIL": "Ceil",
@@ -15,7 +18,6 @@ _UNARY = {
     "ELU": "Elu",
     "EXP": "Exp",
     "FLOOR": "Floor",
-    "LOG": "Log",
     "LOGICAL_NOT": "LogicalNot",
     "LOGISTIC": "Sigmoid",
     "LOG_SOFTMAX": "LogSoftmax",
@@ -36,7 +38,6 @@ _BINARY = {
     "ATAN2": "Atan2",
     "BITWISE_XOR": "BitwiseXor",
     "EQUAL": "Equal",
-    "FLOOR_DIV": "FloorDiv",
     "FLOOR_MOD": "FloorMod",
     "GREATER": "Greater",
     "GREATER_EQUAL": "GreaterEqual",
@@ -83,19 +84,44 @@ def _divide(op: Op, x: Operand, y: Operand) -> tf.Tensor:
     return op.activated(divide(x=x, y=y))
 
 
+def _floor_divide(op: Op, x: Operand, y: Operand) -> tf.Tensor:
+    """TFLite divides floats in 64 bits. So 1 // 0.1 is 9, where a quotient in 32 bits is rounded up to 10."""
+    quotient = tf.raw_ops.FloorDiv(x=x, y=y)
+    if quotient.dtype != tf.float32:
+        return quotient
+    exact = tf.round((x - tf.math.floormod(x, y)) / y)
+    return tf.where(tf.equal(exact, quotient - 1), exact, quotient)
+
+
+def _log(op: Op, x: Operand) -> tf.Tensor:
+    """TFLite's sums end at the largest float. Only so does its softplus, which is log(exp(x) + 1), stay finite."""
+    terms = operands_of("AddV2", x)
+    for power, one in itertools.permutations(terms, 2):
+        if (exponents := operands_of("Exp", power)) and is_all(one, 1) and power.shape == x.shape:
+            return tf.minimum(tf.nn.softplus(exponents[0]), _LARGEST_LOG)
+    return tf.minimum(tf.math.log(x), _LARGEST_LOG) if terms else tf.math.log(x)
+
+
 def _reduce(op: Op, x: Operand, axes: Operand) -> tf.Tensor:
+    if op.name == "MEAN" and op.dtypes[0] in ("uint8", "int8", "int16"):  # TFLite's kernel would divide by the scale
+        raise NotTranslated("of short integers that have no scale")
     if isinstance(axes, np.ndarray) and (rank := tf.TensorShape(x.shape).rank):
         axes = np.unique(axes % rank).astype("int32")  # TFLite allows an axis twice
     return getattr(tf.raw_ops, _REDUCTIONS[op.name])(input=x, axis=axes, keep_dims=bool(op.option("keepDims")))
 
 
 def _arg_extreme(op: Op, x: Operand, axis: Operand) -> tf.Tensor:
-    find = tf.argmax if op.name == "ARG_MAX" else tf.argmin
-    return find(x, axis.item() if isinstance(axis, np.ndarray) else tf.reshape(axis, []), op.dtypes[0])
+    find = tf.raw_ops.ArgMax if op.name == "ARG_MAX" else tf.raw_ops.ArgMin
+    return find(input=x, dimension=scalar(axis), output_type=op.dtypes[0])
+
+
+def _top_k(op: Op, x: Operand, k: Operand) -> list[tf.Tensor]:
+    values, places = tf.math.top_k(x, tf.cast(scalar(k), "int32"))
+    return [values, tf.cast(places, op.dtypes[1])]
 
 
 def _segments(op: Op, x: Operand, ids: Operand, count: Operand) -> tf.Tensor:
-    return getattr(tf.raw_ops, _SEGMENTS[op.name])(data=x, segment_ids=ids, num_segments=tf.reshape(count, []))
+    return getattr(tf.raw_ops, _SEGMENTS[op.name])(data=x, segment_ids=ids, num_segments=scalar(count))
 
 
 def _as_floats(op: Op, x: Operand) -> Operand:
@@ -116,7 +142,7 @@ def _fourier(op: Op, x: Operand, lengths: Operand) -> tf.Tensor:
     return tf.raw_ops.RFFT2D(input=x, fft_length=lengths)
 
 
-RULES: dict[str, Rule] = {
+RULES: Rules = {
     **dict.fromkeys(_UNARY, _unary),
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(_REDUCTIONS, _reduce),
@@ -125,7 +151,10 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("DEQUANTIZE", "QUANTIZE", "DENSIFY"), _as_floats),
     "DIV": _divide,
     "FAKE_QUANT": _fake_quant,
+    "FLOOR_DIV": _floor_divide,
+    "LOG": _log,
     "RFFT2D": _fourier,
+    "TOPK_V2": _top_k,
     "ADD_N": lambda op, *terms: tf.raw_ops.AddN(inputs=terms),
     "BITCAST": lambda op, x: tf.bitcast(x, op.dtypes[0]),
     "BUCKETIZE": lambda op, x: tf.raw_ops.Bucketize(input=x, boundaries=list(map(float, op.options.boundaries))),
@@ -133,15 +162,14 @@ RULES: dict[str, Rule] = {
     "COMPLEX_ABS": lambda op, x: tf.abs(x),
     "CUMSUM": lambda op, x, axis: tf.cumsum(x, axis, bool(op.option("exclusive")), bool(op.option("reverse"))),
     "GELU": lambda op, x: tf.nn.gelu(x, bool(op.option("approximate"))),
-    "HARD_SWISH": lambda op, x: x * tf.nn.relu6(x + 3) * (1 / 6),
+    "HARD_SWISH": lambda op, x: x * (tf.nn.relu6(x + 3) * (1 / 6)),
     "IMAG": lambda op, x: tf.math.imag(x),
     "LEAKY_RELU": lambda op, x: tf.raw_ops.LeakyRelu(features=x, alpha=op.option("alpha", 0.0)),
-    "PRELU": lambda op, x, slope: tf.nn.relu(x) - slope * tf.nn.relu(-x),
+    "PRELU": lambda op, x, slope: tf.nn.relu(x) + tf.nn.relu(-x) * -slope,
     "REAL": lambda op, x: tf.math.real(x),
     "RELU_0_TO_1": lambda op, x: tf.maximum(tf.minimum(x, 1), 0),
     "RELU_N1_TO_1": lambda op, x: tf.maximum(tf.minimum(x, 1), -1),
     "SEGMENT_SUM": lambda op, x, ids: tf.math.segment_sum(x, ids),
     "SELECT": lambda op, condition, a, b: tf.raw_ops.Select(condition=condition, x=a, y=b),
     "SELECT_V2": lambda op, condition, a, b: tf.where(condition, a, b),
-    "TOPK_V2": lambda op, x, k: tuple(tf.math.top_k(x, tf.cast(tf.reshape(k, []), "int32"))),
 }

@@ -1,11 +1,11 @@
-"""TFLite's layers: convolutions, products, pools, resizes, normalisations and non-max suppression."""
+"""TFLite's layers: convolutions, products, pools, resizes and normalisations."""
 
 from __future__ import annotations
 
 import numpy as np
 import tensorflow as tf
 
-from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rule, biased, permuted
+from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rules, biased, permuted
 
 _LEAST_NORM = 1e-6
 
@@ -67,10 +67,12 @@ def _fully_connected(op: Op, x: Operand, weights: Operand, bias: Operand = None)
     if op.option("weightsFormat"):
         raise NotTranslated("with shuffled weights")
     weights = permuted(weights, [1, 0])
-    if not op.option("keepNumDims") and list(x.shape)[1:] != [weights.shape[0]]:
+    x = tf.convert_to_tensor(x)
+    is_in_rows = x.shape.rank == 2 and x.shape[1] == weights.shape[0]
+    if not op.option("keepNumDims") and not is_in_rows:
         x = tf.reshape(x, [-1, weights.shape[0] or tf.shape(weights)[0]])
-    product = tf.matmul(x[None], weights)[0] if len(x.shape) == 1 else tf.matmul(x, weights)
-    return op.activated(biased(product, bias))
+    product = tf.matmul(x[None], weights)[0] if x.shape.rank == 1 else tf.matmul(x, weights)
+    return op.activated(biased(product, bias), has_tanh=True)
 
 
 def _pool(op: Op, x: Operand) -> tf.Tensor:
@@ -103,25 +105,16 @@ def _local_response(op: Op, x: Operand) -> tf.Tensor:
     return tf.nn.local_response_normalization(x, op.options.radius, op.options.bias, op.options.alpha, op.options.beta)
 
 
-def _suppress(op: Op, boxes: Operand, scores: Operand, most: Operand, *thresholds: Operand) -> list[tf.Tensor]:
-    """TFLite always pads the result with zeros."""
-    shared = {
-        "boxes": boxes,
-        "scores": scores,
-        "max_output_size": most,
-        "iou_threshold": thresholds[0],
-        "score_threshold": thresholds[1],
-        "pad_to_max_output_size": True,
-    }
-    if op.name.endswith("V4"):
-        return list(tf.raw_ops.NonMaxSuppressionV4(**shared))
-    return list(tf.raw_ops.NonMaxSuppressionV5(**shared, soft_nms_sigma=thresholds[2]))
+def _batch_product(op: Op, a: Operand, b: Operand) -> tf.Tensor:
+    """Integers that are not quantised are summed in the result's wider type."""
+    a, b = (tf.cast(each, op.dtypes[0]) for each in (a, b))
+    return tf.matmul(a, b, adjoint_a=bool(op.option("adjX")), adjoint_b=bool(op.option("adjY")))
 
 
-RULES: dict[str, Rule] = {
+RULES: Rules = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), _pool),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), _resize),
-    **dict.fromkeys(("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), _suppress),
+    "BATCH_MATMUL": _batch_product,
     "CONV_2D": _convolution,
     "CONV_3D": _convolution_3d,
     "CONV_3D_TRANSPOSE": _transposed_3d,
@@ -131,7 +124,4 @@ RULES: dict[str, Rule] = {
     "LOCAL_RESPONSE_NORMALIZATION": _local_response,
     "SOFTMAX": _softmax,
     "TRANSPOSE_CONV": _transposed,
-    "BATCH_MATMUL": lambda op, a, b: tf.matmul(
-        a, b, adjoint_a=bool(op.option("adjX")), adjoint_b=bool(op.option("adjY"))
-    ),
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rule, biased, permuted
+from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rules, biased, permuted
 from trtprep.sources.tflite.variables import Variable
 
 States = Sequence[tf.Tensor]  # the first is the output
@@ -53,9 +53,9 @@ def _lstm_cell(op: Op, weights: Sequence[Operand], norm_scales: Sequence[Operand
         totals = tf.split(biased(tf.matmul(x, kernel) + tf.matmul(output, recurrent_kernel), bias), len(present), 1)
         forget = tf.sigmoid(finished(totals[-3], gates[1], memory))
         admit = tf.sigmoid(finished(totals[0], gates[0], memory)) if len(present) == 4 else 1 - forget
-        memory = forget * memory + admit * op.activated(finished(totals[-2], gates[2], memory))
+        memory = forget * memory + admit * _activated(op, finished(totals[-2], gates[2], memory))
         memory = _clipped(memory, op.options.cellClip)
-        output = tf.sigmoid(finished(totals[-1], gates[3], memory)) * op.activated(memory)
+        output = tf.sigmoid(finished(totals[-1], gates[3], memory)) * _activated(op, memory)
         if projection is not None:
             output = biased(tf.matmul(output, permuted(projection, [1, 0])), projection_bias)
             output = _clipped(output, op.options.projClip)
@@ -64,13 +64,21 @@ def _lstm_cell(op: Op, weights: Sequence[Operand], norm_scales: Sequence[Operand
     return cell
 
 
+def _activated(op: Op, x: tf.Tensor) -> tf.Tensor:
+    return op.activated(x, has_tanh=True)
+
+
 def _clipped(x: tf.Tensor, limit: float) -> tf.Tensor:
     return tf.maximum(tf.minimum(x, limit), -limit) if limit > 0 else x
 
 
 def _simple_cell(op: Op, kernel: Operand, recurrent_kernel: Operand, bias: Operand) -> Cell:
     kernel, recurrent_kernel = permuted(kernel, [1, 0]), permuted(recurrent_kernel, [1, 0])
-    return lambda x, states: [op.activated(biased(tf.matmul(x, kernel) + tf.matmul(states[0], recurrent_kernel), bias))]
+
+    def cell(x: tf.Tensor, states: States) -> States:
+        return [_activated(op, biased(tf.matmul(x, kernel) + tf.matmul(states[0], recurrent_kernel), bias))]
+
+    return cell
 
 
 def _one_step(cell: Cell, x: tf.Tensor, variables: Sequence[Variable]) -> tf.Tensor:
@@ -85,9 +93,11 @@ def _over_time(
 ) -> tf.Tensor:
     """Run the cell on each step of a sequence, and return its outputs in the sequence's layout."""
     steps = x if is_time_major else tf.transpose(x, [1, 0, 2])
+    first = [each.read() for each in variables]
+    steps = tf.ensure_shape(steps, [None, first[0].shape[0], None])  # the states fix a batch that a file leaves open
     if is_backwards:
         steps = tf.reverse(steps, [0])
-    count, first = tf.shape(steps)[0], [each.read() for each in variables]
+    count = tf.shape(steps)[0]
     inputs = tf.TensorArray(steps.dtype, count, element_shape=steps.shape[1:]).unstack(steps)
 
     def step(at: tf.Tensor, states: States, outputs: tf.TensorArray) -> tuple[tf.Tensor, States, tf.TensorArray]:
@@ -158,10 +168,10 @@ def _svdf(op: Op, x: Operand, features: Operand, over_time: Operand, bias: Opera
     remembered = tf.concat([remembered[..., 1:], tf.matmul(x, permuted(features, [1, 0]))[..., None]], 2)
     state.write(tf.reshape(remembered, [-1, filters * length]))
     by_unit = tf.reshape(remembered * over_time, [-1, filters // op.options.rank, op.options.rank * length])
-    return op.activated(biased(tf.reduce_sum(by_unit, 2), bias))
+    return _activated(op, biased(tf.reduce_sum(by_unit, 2), bias))
 
 
-RULES: dict[str, Rule] = {
+RULES: Rules = {
     **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), _lstm),
     **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), _simple),
     "BIDIRECTIONAL_SEQUENCE_LSTM": _bidirectional_lstm,
