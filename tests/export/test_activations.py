@@ -15,6 +15,8 @@ relu, relu6 = tf.nn.relu, tf.nn.relu6
     ("function", "fused"),
     [
         (lambda x: relu(x) + weights(4) * relu(-x), {"PRelu"}),
+        (lambda x: relu(x) - relu(-x) * weights(4), {"PRelu"}),
+        (lambda x: relu(-x) * weights(4) - relu(x), set()),
         (lambda x: relu(x) + weights(2, 3, 4) * relu(-x), set()),  # ONNX's result can't be larger than x
         (lambda x: relu(x) + weights(4) * relu(-tf.tanh(x)), set()),
         (lambda x: relu(x) + tf.tanh(x), set()),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import signal
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from tests.sweep.table import CASES
 from tests.sweep.tflite import AS_DELEGATE, OFF_TIES, OVERFLOWS, has_flex, judge_file, key_of, stored_reference
 
 _BUILT = frozenset(one_of_each_op(CASES))  # the others end with their ONNX, since a build takes most of the time
+_MOST_SECONDS = 120  # a wrong loop may never end
 _FAULTS = ("wrong", "crashed")
 
 
@@ -74,6 +76,7 @@ def _file(folder: Path, position: int) -> Path:
 
 
 def _judge_at(is_peer: bool, folder: Path, position: int) -> Verdict:
+    signal.alarm(_MOST_SECONDS)  # which ends the process, unless the next case begins first
     case = CASES[position]
     until = "build" if case in _BUILT else "export"
     convert = functools.partial(with_tf2onnx if is_peer else with_trtprep, until=until)

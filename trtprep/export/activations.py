@@ -19,22 +19,23 @@ def fuse_activations(graph: gs.Graph, build: OnnxBuilder) -> None:
     for each in all_graphs(graph):
         producers = {node.outputs[0].name: node for node in each.nodes}
         for node in each.nodes:
-            if node.op == "Add":
+            if node.op in ("Add", "Sub"):
                 _fuse_prelu(node, producers, build)
             elif node.op == "Mul":
                 _fuse_hard_sigmoid(node, producers)
 
 
 def _fuse_prelu(add: gs.Node, producers: Producers, build: OnnxBuilder) -> None:
-    """Relu(x) + c * Relu(-x), as Keras writes it,  becomes  PRelu(x, -c)."""
-    for positive, negative in itertools.permutations(add.inputs):
+    """Relu(x) + c * Relu(-x), as Keras writes it,  becomes  PRelu(x, -c). The difference becomes PRelu(x, c)."""
+    is_sum = add.op == "Add"
+    for positive, negative in itertools.permutations(add.inputs) if is_sum else [add.inputs]:
         for x in _inputs_of("Relu", positive, producers):
             for factor, below in itertools.permutations(_inputs_of("Mul", negative, producers), 2):
                 negated = _inputs_of("Relu", below, producers)
                 is_mirror = any(each is x for tensor in negated for each in _inputs_of("Neg", tensor, producers))
                 if is_mirror and isinstance(factor, Constant) and _is_slope(factor, x):
                     add.op = "PRelu"
-                    add.inputs = [x, build.constant(-factor.weights.load(), f"{add.name}/slope")]
+                    add.inputs = [x, build.constant(-factor.weights.load(), f"{add.name}/slope") if is_sum else factor]
                     return
 
 
