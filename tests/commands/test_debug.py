@@ -105,7 +105,7 @@ def test_flatten_that_is_stored_in_another_order_is_not_blamed(bench, debug, mon
     def classifier(images):
         features = conv(images)
         flat = tf.reshape(features, [-1, features.shape[1:].num_elements()])
-        return tf.nn.elu(flat @ weights(flat.shape[1], 7), "last")
+        return tf.tanh(tf.nn.elu(flat @ weights(flat.shape[1], 7)))
 
     monkeypatch.setitem(own_ops.OWN_MAPPINGS, "Elu", lambda node, inputs, build: build.op("Relu", *inputs))
     _, found = debug(bench.frozen(classifier, images=batch_of(5, 6, 3)))
