@@ -43,7 +43,7 @@ class Rule:
     is_for_shape_tensors: bool = False  # is it only about the nodes whose values decide a shape?
 
 
-ACTIVATIONS = ops("Celu Elu Gelu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu")
+ACTIVATIONS = ops("Celu Elu Gelu HardSigmoid LeakyRelu PRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu")
 FLOAT_FUNCTIONS = ops(
     "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Round Sin Sinh Sqrt Tan"
 )

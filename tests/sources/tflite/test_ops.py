@@ -234,3 +234,18 @@ def test_page_lists_every_builtin_op():
     listed = re.findall(r"`(\w+)`", rest.partition("Fused activations")[0])
     modules = arithmetic, control, layers, recurrent, shapes, suppression
     assert sorted(listed) == sorted(name for module in modules for name in module.RULES)
+
+
+def test_tensor_named_like_a_node_of_another_op(tmp_path):
+    model = Builder()
+    rows = model.op("RESHAPE", [model.input([3, 4]), int32(2, 6)], [model.tensor([2, 6], name="dot/Reshape")])
+    model.output(*model.op("RESHAPE", [*rows, int32(12)], [model.tensor([12], name="dot")]))
+    assert_as_interpreter(model.content(), tmp_path, [weights(3, 4)])
+
+
+def test_activation_with_a_scale_for_each_channel(tmp_path):
+    model = Builder()
+    steps = table("QuantizationParameters", scale=[0.1, 0.02, 0.003, 1], zeroPoint=[0, 5, -9, 0], quantizedDimension=1)
+    integers = model.op("QUANTIZE", [model.input([3, 4])], [model.tensor([3, 4], "int8", quantization=steps)])
+    model.output(*model.op("DEQUANTIZE", integers, [model.tensor([3, 4])]))
+    assert_as_interpreter(model.content(), tmp_path, [weights(3, 4)])

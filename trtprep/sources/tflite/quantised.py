@@ -41,5 +41,9 @@ def rounded(real: tf.Tensor, quantisation: Quantisation) -> tf.Tensor:
     limits = np.iinfo(quantisation.dtype)
     if limits.bits > 16:
         return real  # its steps are finer than float32's
+    if quantisation.scale.ndim:  # a scale for each channel
+        zero_point = quantisation.zero_point.astype("float32")
+        steps = tf.clip_by_value(tf.round(real / quantisation.scale) + zero_point, limits.min, limits.max)
+        return dequantised(steps, quantisation)
     least, most = (float(quantisation.real(np.array(each))) for each in (limits.min, limits.max))
     return tf.quantization.fake_quant_with_min_max_args(real, least, most, num_bits=limits.bits)

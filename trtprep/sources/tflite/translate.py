@@ -48,7 +48,10 @@ class Translator:
     def node_name(self, name: str) -> str:
         """Return a name that TensorFlow allows and that no other node has. Fused ops have a list of names."""
         allowed = re.sub(r"[^A-Za-z0-9_.\-/]", "_", name.partition(";")[0]).strip("/")
-        return self.namer.claim(allowed if re.match("[A-Za-z0-9.]", allowed) else f"tensor{allowed}")
+        claimed = self.namer.claim(allowed if re.match("[A-Za-z0-9.]", allowed) else f"tensor{allowed}")
+        graph = tf.compat.v1.get_default_graph()
+        with graph.name_scope(None):  # a rule's own nodes, such as a/Reshape, may be named like a tensor
+            return str(graph.unique_name(claimed))
 
     def graph(self, position: int, inputs: Sequence[Operand]) -> dict[int, Operand]:
         """Translate one of the model's graphs. Return what each of its tensors has become, by position."""
