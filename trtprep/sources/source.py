@@ -40,6 +40,9 @@ class Runtime(Protocol):
     def opened(self, given: Sequence[Ref], wanted: Sequence[Ref], calls: int) -> AbstractContextManager[RunTensors]:
         """Open a function from the given tensors to the wanted ones. It starts afresh, and makes `calls` calls."""
 
+    def why_not(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> str | None:
+        """Return why it can't run the model between these tensors, or None if it can."""
+
     def doubts(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> dict[str, str]:
         """Return why, for each op between these tensors that it can't run without our translation."""
 

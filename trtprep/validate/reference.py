@@ -141,14 +141,14 @@ class Reference:
         runtime = self.source.runtime
         if runtime is None or self.edits:
             return None
-        return runtime if all(map(runtime.has, (*self.given, *self.selection.outputs.values()))) else None
+        return None if runtime.why_not(*self._ends) else runtime
 
     def doubts(self) -> dict[str, str]:
         """Return why, for each part of the model for which the reference has to run our own translation."""
         if self.runtime:
             return self.runtime.doubts(*self._ends)
         if self.source.runtime:
-            return {"the cut": f"it lies inside an op, so {self.source.runtime.name} can't run the model from there"}
+            return {"the reference": self.source.runtime.why_not(*self._ends) or "it is our own translation, edited"}
         return {}
 
     def describe(self) -> str:

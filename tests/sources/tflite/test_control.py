@@ -128,14 +128,38 @@ def written_in_a_branch_in_a_loop(state, x):
     return tf.while_loop(lambda i, _: (i < 10) & (tf.reduce_sum(state) < 100), step, [0, x])[1]
 
 
+def written_in_a_loop_that_gives_nothing(state, x):
+    before = x * state
+    tf.while_loop(lambda i: i < 10, lambda i: (state.assign(tf.tanh(state + x)), [i + 1])[1], [0])
+    return before
+
+
 @pytest.mark.parametrize(
-    "function", [ring_buffer, written_twice, written_in_a_branch, written_in_a_loop, written_in_a_branch_in_a_loop]
+    "function",
+    [
+        ring_buffer,
+        written_twice,
+        written_in_a_branch,
+        written_in_a_loop,
+        written_in_a_branch_in_a_loop,
+        written_in_a_loop_that_gives_nothing,
+    ],
 )
 def test_variables_stream(function, tmp_path):
     state = tf.Variable(weights(2, 4, seed=1))
     content = tflite_of(lambda x: function(state, x), spec(2, 4), owner=state)
     assert {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"} <= set(ops_in(content))
     assert_streams(content, tmp_path, X, -X, 2 * X, -X)
+
+
+def test_variable_around_a_flex_op_is_right_and_unverified(tmp_path):
+    first = weights(2, 4, seed=1)
+    state = tf.Variable(first)
+    content = tflite_of(lambda x: state.assign(tf.math.erf(state + x)) * 2, spec(2, 4), owner=state, flex=True)
+    path = exported(content, tmp_path, state="io")
+    after = tf.math.erf(first + X)
+    assert_close(run_onnx(path, [X, first]), [2 * after, after])
+    assert "can't share its variables" in (path.parent / "report.json").read_text()
 
 
 def test_variable_starts_from_its_first_value_without_state_io(tmp_path):

@@ -39,7 +39,10 @@ def operators_between(model: Model, graph: Subgraph, given: Collection[int], wan
         read = {each for needed in reachable([operator], needs) for each in ints(needed.inputs)}
         return read.intersection(ints(graph.inputs)).issubset(given)
 
-    effects = [each for each in graph.operators if op_name(model, each) in _WITH_EFFECTS and is_computable(each)]
+    def has_effect(operator: Operator) -> bool:
+        return any(op_name(model, each) in _WITH_EFFECTS for each in inner_operators(model, operator))
+
+    effects = [each for each in graph.operators if has_effect(each) and is_computable(each)]
     needed = reachable([*(makers[each] for each in wanted if each in makers and each not in given), *effects], needs)
     return [each for each in graph.operators if each in needed]
 
@@ -53,7 +56,9 @@ class Part:
         self.given, self.wanted = list(given), list(wanted)
         names = {op_name(model, each) for each in operators}
         self.needs_delegate = not names.isdisjoint(_OF_MEDIAPIPE)
-        self._has_resources = "VAR_HANDLE" in names
+        self._has_resources = any(
+            op_name(model, inner) == "VAR_HANDLE" for each in operators for inner in inner_operators(model, each)
+        )
         self._detectors = [each for each in operators if op_name(model, each) == DETECTION_POST_PROCESS]
         self._content = _packed(_with_first_graph(model, position, operators, self.given, self._with_counts()))
         self._interpreter: tf.lite.Interpreter | None = None

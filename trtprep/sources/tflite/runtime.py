@@ -111,6 +111,15 @@ class Interpreted:
             twins.append(twin)
         return twins
 
+    def why_not(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> str | None:
+        if not all(map(self.has, (*given, *wanted))):
+            return f"the cut lies inside an op, so {self.name} can't run the model from there"
+        operators = self._operators(given, wanted)
+        names = {op_name(self._model, inner) for each in operators for inner in inner_operators(self._model, each)}
+        if "VAR_HANDLE" in names and any(map(self._needs_tensorflow, operators)):
+            return f"{self.name} lacks the Flex ops here, and can't share its variables with TensorFlow"
+        return None
+
     def doubts(self, given: Sequence[Ref], wanted: Sequence[Ref]) -> dict[str, str]:
         operators = self._operators(given, wanted)
         return {
