@@ -42,9 +42,16 @@ def read_golden(folder: Path, manifest: Manifest) -> list[Golden]:
     return samples
 
 
+def without_bfloat16(array: np.ndarray) -> np.ndarray:
+    """Return bfloat16 values as float32, of which they are the upper half. NumPy and HDF5 store them as raw bytes."""
+    if array.dtype.kind == "V" and array.dtype.itemsize == 2:
+        return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(np.float32)
+    return array
+
+
 def _read(folder: Path, manifest: Manifest, name: str) -> Arrays:
     if name not in manifest.files:
         return {}
     check_files(folder, manifest, [name])
     with np.load(folder / name) as file:
-        return dict(file)
+        return {key: without_bfloat16(array) for key, array in file.items()}

@@ -223,3 +223,5 @@ def test_bfloat16_model_computes_in_float32(bench):
     y = keras.layers.Dense(3, dtype="mixed_bfloat16")(features)
     result = bench.convert(keras.Model(x, y), "build")
     assert (result.report.stage("export").status, result.report.outputs[0].dtype) == ("passed", "float32")
+    with np.load(result.folder / "golden.npz") as golden:
+        assert {array.dtype.name for array in golden.values()} == {"float32"}

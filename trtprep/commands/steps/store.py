@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trtprep.bundle import files
+from trtprep.bundle.arrays import without_bfloat16
 from trtprep.bundle.manifest import Manifest
 from trtprep.commands.steps.results import CheckedExport, CheckedGraph
 from trtprep.commands.steps.run import Run
@@ -53,7 +54,8 @@ def _write_arrays(graph: CheckedGraph, run: Run) -> None:
     for name, arrays in contents.items():
         has_strings = any(array.dtype == object for array in arrays.values())  # those would need pickle
         if arrays and not has_strings:
-            np.savez(run.folder / name, **arrays)  # type: ignore[arg-type]
+            stored = {key: without_bfloat16(array) for key, array in arrays.items()}
+            np.savez(run.folder / name, **stored)  # type: ignore[arg-type]
 
 
 def _manifest(graph: CheckedGraph, run: Run) -> Manifest:

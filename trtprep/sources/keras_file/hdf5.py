@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from trtprep.bundle.arrays import without_bfloat16
 from trtprep.errors import InputError, first_line
 
 SIGNATURE = b"\x89HDF"
@@ -54,10 +55,7 @@ def listed_names(group: h5py.Group, key: str) -> list[str]:
 
 
 def array(dataset: h5py.Dataset) -> np.ndarray:
-    values = np.asarray(dataset)
-    if values.dtype == np.dtype("V2"):  # HDF5 has no bfloat16, which is the upper half of a float32
-        return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    return values
+    return without_bfloat16(np.asarray(dataset))
 
 
 def _entry_stored_elsewhere(file: h5py.File) -> str | None:
