@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from trtprep.graph.ir import Node, Value
+from trtprep.options.named_sizes import NamedSizes
 from trtprep.passes.branches.facts import SizeFacts
 from trtprep.passes.definitions import rewrite
 from trtprep.passes.editor import Editor
@@ -41,4 +44,6 @@ def _may_broadcast(chosen: Value, other: Value, editor: Editor) -> bool:
         return other.rank != 0
     pairs = zip(reversed(chosen.shape), reversed(other.shape))
     may_stretch = any(own in (None, 1) and others != 1 for own, others in pairs)
-    return may_stretch and not SizeFacts(editor.model).have_same_shape(chosen, other)
+    # This very broadcast may be all that ties two inputs' sizes, and it also takes a 1 for either.
+    untied = dataclasses.replace(editor.model, sizes=NamedSizes())
+    return may_stretch and not SizeFacts(untied).have_same_shape(chosen, other)
