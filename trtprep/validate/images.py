@@ -111,10 +111,10 @@ def _whites(flag: str, paths: list[Path]) -> dict[str, int]:
 def _read(flag: str, path: Path, whites: dict[str, int]) -> Image.Image:
     """Return the picture upright, and with 8 bits in each channel."""
     with _opened(flag, path) as image:
-        upright = ImageOps.exif_transpose(image)
-        if (values := deep_values(upright)) is not None:  # a conversion would clip them
+        ImageOps.exif_transpose(image, in_place=True)  # a copy would forget the file's format
+        if (values := deep_values(image)) is not None:  # a conversion would clip them
             return Image.fromarray(as_bytes(values, whites[values.dtype.name]))
-        return upright
+        return image.copy()
 
 
 @contextlib.contextmanager
