@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
+from tensorflow.compiler.tf2xla.python import xla
 
 Values = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
 Operation = Callable[..., object]  # takes a row's arguments, and returns a tensor or a nest of tensors
@@ -160,8 +161,8 @@ def row(
 ) -> Iterator[Case]:
     """Yield a case for each name and each combination of choices.
 
-    A name is a raw op ("Abs"), a function below `tf` ("math.abs") or a Keras layer ("keras.Dense", "keras2.Dense").
-    `via` takes that callable and the arguments, for ops that need others around them.
+    A name is a raw op ("Abs"), a function below `tf` ("math.abs"), one of XLA's ("xla.dynamic_slice") or a Keras layer
+    ("keras.Dense", "keras2.Dense"). `via` takes that callable and the arguments, for ops that need others around them.
     """
     for name in names.split():
         function = functools.partial(via, _named(name)) if via else _named(name)
@@ -189,6 +190,8 @@ def _typed(value: object, dtype: str) -> object:
 
 
 def _named(name: str) -> Operation:
+    if name.startswith("xla."):
+        return getattr(xla, name.removeprefix("xla."))
     """Return the Keras layer, TensorFlow function or raw op that a row's name stands for."""
     library, _, rest = name.partition(".")
     if library in _KERAS_MODULES:

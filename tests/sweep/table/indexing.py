@@ -85,6 +85,10 @@ def look_up(op, ids):
     return op(tf.reshape(tf.range(12.0), [3, 4]), tf.sparse.from_dense(ids))
 
 
+def look_up_ragged(op, ids):
+    return op(tf.reshape(tf.range(12.0), [3, 4]), tf.RaggedTensor.from_tensor(ids, padding=0))
+
+
 ROWS = [
     *row("Shape Size", OPEN, out_type=Each("int32", "int64"), dtypes=Each("float32", "uint8")),
     *row("ShapeN", OPEN, X, via=of_list),
@@ -200,7 +204,10 @@ ROWS = [
     *row("RaggedTensor.to_sparse", ints(0, 3, N, 5), via=lambda op, ids: tf.sparse.reduce_sum(on_ragged(op, ids), 1)),
     *row("math.bincount", ints(0, 3, N, 5), minlength=3, maxlength=3, axis=-1, via=on_ragged),
     *row("ragged.range", ints(0, 5, N), via=lambda op, ends: op(tf.minimum(ends, 4)).to_tensor(shape=[None, 4])),
+    *row("nn.safe_embedding_lookup_sparse", ints(0, 3, N, 5, dtype="int64"), via=look_up_ragged),
     *row("nn.safe_embedding_lookup_sparse", ints(-1, 3, N, 5, dtype="int64"), via=look_up),
+    *row("xla.dynamic_slice", x(6, 4), ints(-2, 8, 2), [3, 2]),
+    *row("xla.dynamic_update_slice", x(6, 4), x(3, 2), ints(-2, 8, 2)),
     *row("DynamicPartition", x(5, N), [2, 0, 0, 2, 0], num_partitions=3, dtypes=SOME),
     *row("DynamicPartition", x(2, 2, 3), [[1, 0], [0, 1]], num_partitions=2),
     *row("DynamicPartition", x(N, 2), ints(0, 2, N), num_partitions=2, refused=True),
