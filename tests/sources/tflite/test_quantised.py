@@ -270,3 +270,16 @@ def test_fp16_leaves_out_the_inner_rounding(tmp_path):
     assert "Floor" not in onnx_ops(path)
     x = integers("int8")
     np.testing.assert_allclose(run_onnx(path, [x])[0].astype(int), interpreted(content, [x])[0][0], atol=4)
+
+
+def test_value_that_overflows_tflites_quantise_saturates(tmp_path):
+    """As in a full-integer BERT, whose mask of int32 is cast, and quantised to a range of 0 to 1."""
+    model = Builder()
+    mask = model.input([1, 64], "int32")
+    (moved,) = model.op("RESHAPE", [mask, model.constant(np.array([1, 64], "int32"))], [model.tensor([1, 64], "int32")])
+    (floats,) = model.op("CAST", [moved], [model.tensor([1, 64], "float32")])
+    model.graph.outputs = model.op("QUANTIZE", [floats], [model.tensor([1, 64], "int8", **ranged(1 / 255, -128))])
+    path = exported(model.content(), tmp_path)
+    assert [stage["status"] for stage in stages_of(path)[:3]] == ["passed"] * 3
+    (got,) = run_onnx(path, [np.resize(np.array([0, 1, 2**31 - 1, -(2**31)], "int32"), (1, 64))])
+    assert got[0, :4].tolist() == [-128, 127, 127, -128]

@@ -18,7 +18,7 @@ from trtprep.sources.tflite.interpreter import KERNEL_SETS, Part, Tensors, inner
 from trtprep.sources.tflite.ops import KEEP_THEIR_VALUES
 from trtprep.sources.tflite.ops.custom import FLEX
 from trtprep.sources.tflite.quantised import allowed_steps
-from trtprep.sources.tflite.variants import with_float_weights, with_readers_fed
+from trtprep.sources.tflite.variants import with_float_weights, with_readers_fed, without_overflow
 from trtprep.tfbridge.kernels import RunError, session
 from trtprep.tfbridge.private import GraphDef
 
@@ -46,8 +46,9 @@ class Interpreted:
 
     def __init__(self, model: Model, position: int, held: Mapping[Ref, Held], graph_def: GraphDef) -> None:
         """`held` lists a quantised tensor's real numbers after its integers, if it has both."""
-        self._as_written, self._model, self._position = model, with_float_weights(model), position
-        self.has_float_weights = self._model is not model
+        self._as_written, self._position = without_overflow(model), position
+        self._model = with_float_weights(self._as_written)
+        self.has_float_weights = self._model is not self._as_written
         self._kernels, self._graph_def = KERNEL_SETS[0], graph_def
         self._refs = {each.position: ref for ref, each in held.items()}
         self._makers = {
