@@ -54,7 +54,7 @@ def one_of(choices: Collection[str]) -> Callable[[str, object], str]:
 
 def names(flag: str, given: Texts) -> tuple[str, ...]:
     """Read names that are listed or joined by commas, each once and in their order."""
-    found = [name.strip() for text in _listed(given) for name in text.split(",")]
+    found = [name.strip() for text in _listed(flag, given) for name in text.split(",")]
     return tuple(dict.fromkeys(name for name in found if name))
 
 
@@ -68,14 +68,14 @@ def pass_names(flag: str, given: Texts) -> frozenset[str]:
 
 def inputs(flag: str, given: Texts | Mapping[str, str | Sequence[object] | None]) -> dict[str, TypedShape | None]:
     if isinstance(given, Mapping):
-        return {name: None if shape is None else parse_shape(shape) for name, shape in given.items()}
-    return _once_each(flag, [entry for text in _listed(given) for entry in parse_inputs(text)])
+        return {name: None if shape is None else _shape_or_range(shape) for name, shape in given.items()}
+    return _once_each(flag, [entry for text in _listed(flag, given) for entry in parse_inputs(text)])
 
 
 def bindings(flag: str, given: Texts | Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
     if isinstance(given, Mapping):
         return dict(given)
-    return _once_each(flag, [parse_binding(text) for text in _listed(given)])
+    return _once_each(flag, [parse_binding(text) for text in _listed(flag, given)])
 
 
 def size_range(flag: str, given: int | str) -> Range:
@@ -164,6 +164,8 @@ def seconds(flag: str, given: float) -> float:
 
 
 def path(flag: str, given: PathLike) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{flag} takes a path, and got {type(given).__name__}.", "Give a string or a pathlib.Path.")
     return Path(given).expanduser()
 
 
@@ -210,7 +212,7 @@ def file_to_update(flag: str, given: PathLike) -> Path:
 
 
 def absolute_paths(flag: str, given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
-    paths = [given] if isinstance(given, str | os.PathLike) else given
+    paths = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     return tuple(path(flag, each).absolute() for each in paths)
 
 
@@ -237,7 +239,7 @@ def core_number(flag: str, given: int | str) -> int:
 
 def compute_capabilities(flag: str, given: str | float | Iterable[str | float]) -> tuple[str, ...]:
     """Read 8.6, 86 or sm_86 as "SM86"."""
-    entries = [given] if isinstance(given, str | int | float) else given
+    entries = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     texts = [text for entry in entries for text in str(entry).split(",")]
     capabilities = []
     for text in texts:
@@ -267,8 +269,12 @@ def function_name(function: UserFunction) -> str:
     return str(getattr(wrapped, "__name__", type(function).__name__))
 
 
-def _listed(given: Texts) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
+def _listed(flag: str, given: Texts) -> list[str]:
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"{flag} takes text, and got {type(text).__name__}.", "Give a string, or a list of them.")
+    return texts
 
 
 def _pairs(flag: str, given: Pairs, form: str) -> dict[str, str]:
