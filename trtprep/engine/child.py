@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import json
 import logging
+import platform
 import signal
 import subprocess
 import sys
@@ -22,8 +24,15 @@ _CHILD = Path(__file__).with_name("builder_process.py")
 def run_child(request: Request, progress: Progress = no_progress) -> Answer:
     if request.onnx is None:
         return _run(request, progress)
+    _give_back_free_memory()
     with plain_path(Path(request.onnx)) as onnx:
         return _run(dataclasses.replace(request, onnx=str(onnx)), progress)
+
+
+def _give_back_free_memory() -> None:
+    """glibc keeps hundreds of megabytes that the checks have freed, and the builder needs them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _run(request: Request, progress: Progress) -> Answer:
