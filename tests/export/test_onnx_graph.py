@@ -228,3 +228,36 @@ def test_reshape_that_puts_back_reduced_axes_is_folded(bench, shape, is_folded):
     result = bench.exported(lambda x: tf.reshape(tf.reduce_mean(x, [1, -2]), shape), x=batch_of(3, 5, 4))
     assert ("Reshape" not in result.ops) == is_folded
     result.assert_matches()
+
+
+def test_table_that_a_decoder_transposes_before_and_in_its_loop_is_stored_once(bench):
+    table = weights(2**14, 256)
+
+    def decode(state):
+        embeddings = tf.constant(table)
+
+        def step(state):
+            scores = tf.matmul(state, tf.reshape(embeddings, [1, -1, 256]), transpose_b=True)
+            return tf.gather(embeddings, tf.argmax(scores, -1))
+
+        def is_large(count, state):
+            return (count < 40) & (tf.reduce_max(state) > 0)
+
+        return tf.while_loop(is_large, lambda count, state: (count + 1, step(state)), (0, step(state)))[1]
+
+    result = bench.exported(decode, state=spec(1, 1, 256))
+    assert "Loop" in result.ops
+    large = [tuple(each.dims) for each in result.onnx.graph.initializer if np.prod(each.dims) == table.size]
+    assert sorted(large) == [(1, 256, 2**14), (2**14, 256)]
+    result.assert_matches(batch_sizes=(1,))
+
+
+def test_huge_constants_of_one_shape_stay_apart_if_their_origins_differ(bench):
+    table = weights(2048, 2048)
+
+    def products(x):
+        stored = tf.constant(table)
+        flipped = [tf.reverse(stored, [0]), tf.reverse(stored, [1]), tf.transpose(stored), stored * 2, stored * 3]
+        return [x @ each for each in flipped]
+
+    bench.exported(products, x=spec(1, 2048)).assert_matches(batch_sizes=(1,))

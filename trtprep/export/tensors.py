@@ -18,6 +18,10 @@ Tensor: TypeAlias = gs.Variable  # its `shape` is a list that has None for open 
 Sizes: TypeAlias = Sequence[int | None]
 NodeInput: TypeAlias = "Tensor | ArrayLike"  # numbers become a constant
 
+# A decoder transposes its embedding table before its loop and again inside it, and one copy serves both. Layers with
+# fewer elements keep a copy each, which INT8 can then scale for that layer alone.
+_LEAST_STORED_ONCE = 2**22
+
 
 class Constant(gs.Variable):
     """A tensor that no node makes. It becomes an initializer when the file is written."""
@@ -92,12 +96,12 @@ class OnnxBuilder:
         self.namer = namer
         self.nodes: list[gs.Node] = []
         self.name = "node"
-        self._constants: dict[object, Constant] = {}  # small ones by their contents, large ones by their `Weights`
+        self._constants: dict[object, Constant] = {}
 
     def constant(self, values: Weights | ArrayLike, name: str | None = None) -> Constant:
-        """Return a constant with these values. Python ints become int64, and equal small constants are stored once."""
+        """Return a constant with these values. Python ints become int64. Equal small or huge ones are stored once."""
         weights = values if isinstance(values, Weights) else Weights.of(values)
-        key = (weights.dtype, weights.shape, weights.load().tobytes()) if weights.is_small else weights
+        key = weights.identity() if weights.is_small or weights.size >= _LEAST_STORED_ONCE else weights
         if key not in self._constants:
             self._constants[key] = Constant(self.namer.claim(name or f"{self.name}/constant"), weights)
         return self._constants[key]

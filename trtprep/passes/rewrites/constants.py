@@ -9,7 +9,7 @@ import numpy as np
 
 from trtprep.errors import ConversionError
 from trtprep.graph.ir import Node, Value
-from trtprep.graph.weights import Weights
+from trtprep.graph.weights import Origin, Weights
 from trtprep.passes.definitions import rewrite
 from trtprep.passes.editor import Editor
 from trtprep.tfbridge.kernels import RunError, evaluate
@@ -63,10 +63,11 @@ def folded(node: Node, most_elements: int) -> list[Weights] | None:
     knows_all_shapes = len(shapes) == len(node.outputs)
     if knows_all_shapes and not all(weights.is_small for weights in inputs):
         steps = 1 + sum(weights.steps for weights in inputs)
-        return [
-            Weights(value.dtype, shape, functools.partial(compute_output, value.index), steps)
-            for value, shape in zip(node.outputs, shapes)
-        ]
+        results = []
+        for value, shape in zip(node.outputs, shapes):
+            origin = Origin((op, tuple(sorted(attrs.items())), value.index), tuple(inputs))
+            results.append(Weights(value.dtype, shape, functools.partial(compute_output, value.index), steps, origin))
+        return results
     try:
         return [Weights.of(array) for array in compute()]
     except ConversionError:

@@ -29,9 +29,8 @@ def _identity_of(node: Node) -> Hashable | None:
     """Return a key that is equal for nodes that compute the same thing, or None if the node must not be merged."""
     if node.op == "Const":
         weights = node.attrs["value"]
-        if weights.is_small and weights.dtype != "string":
-            return weights.dtype, weights.shape, weights.load().tobytes()
-        return weights  # too costly to compare, so only constants that share this very object are merged
+        # Large ones are merged only if they share this very object.
+        return weights.identity() if weights.is_small else weights
     if is_pure(node.op):
         return node.op, tuple(sorted(node.attrs.items())), node.marks, node.inputs
     return None
