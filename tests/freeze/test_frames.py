@@ -130,6 +130,21 @@ def test_model_that_takes_uint8_gets_rounded_pixels(bench):
     assert_answers(result, frames, conv(tf.round(tf.image.resize(frames, SIZE))))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "options", "levels"),
+    [
+        ("uint8", {"mean": 127.5, "std": 127.5}, 2),
+        ("int8", {}, 128),
+        ("int8", {"mean": 128}, None),
+        ("uint8", {}, None),
+    ],
+)
+def test_integer_input_that_gets_few_of_the_pixel_values_is_warned_of(bench, dtype, options, levels):
+    image = spec(1, 4, 4, 3, dtype=dtype)
+    result = bench.exported(lambda x: conv(tf.cast(x, "float32")), options={"frame": "1x8x8x3", **options}, x=image)
+    assert f"only {levels} of a pixel's 256 values" in result.notices if levels else "256 values" not in result.notices
+
+
 def test_model_of_any_size_takes_the_frame_as_it_is(bench):
     options = {"frame": "1x8..20x30x3", "bgr": True}
     result = bench.built(lambda x: conv(floats(x)), options=options, x=spec(None, None, None, 3, dtype="uint8"))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from trtprep.errors import IdleFlagError, InputError, listing, suggestion
 from trtprep.graph.model import Model
 from trtprep.options.frames import UNNAMED, FrameShape, ImageInput, Preprocessing
@@ -15,6 +17,7 @@ from trtprep.tfbridge.shapes import infer_at
 _MODEL_CHANNELS = (1, 3)
 _IMAGE_DTYPES = ("float", "bfloat", "int", "uint")
 _LARGEST_SHARE = 1  # a mean and a std up to this were likely meant for pixels from 0 to 1
+_FEWEST_LEVELS = 160  # of a pixel's 256, that an integer input must be able to tell apart
 
 
 def find_image_inputs(model: Model, options: Options, stage: Stage) -> dict[str, ImageInput]:
@@ -28,6 +31,8 @@ def find_image_inputs(model: Model, options: Options, stage: Stage) -> dict[str,
         if name in images:
             raise InputError(f"--frame names '{name}' twice.", "Give it once.")
         images[name] = _planned(name, frame, model, options)
+        if warning := _warning_of_lost_levels(name, images[name].steps):
+            stage.notice(warning)
     if options.deepstream and len(model.inputs) > 1:
         cause = f"--deepstream: nvinfer feeds one input, and this model takes {listing(model.inputs)}."
         raise InputError(cause, "Bind the others with --set, or drop --deepstream.")
@@ -35,6 +40,22 @@ def find_image_inputs(model: Model, options: Options, stage: Stage) -> dict[str,
         stage.notice("--mean and --std apply to pixels from 0 to 255. If these are for 0 to 1, multiply them by 255.")
     infer_at(model, model.ranges, "fixed")
     return images
+
+
+def _warning_of_lost_levels(name: str, steps: Preprocessing) -> str | None:
+    """An integer input rounds and saturates. The mean and std of a model's float version then leave it few values."""
+    if "int" not in steps.dtype:
+        return None
+    limits = np.iinfo(steps.dtype)
+    given = np.clip(np.rint((np.arange(256)[:, None] - steps.mean) / steps.std), limits.min, limits.max)
+    levels = min(len(np.unique(channel)) for channel in given.T)
+    if levels >= _FEWEST_LEVELS:
+        return None
+    usual = "--mean 128 and no --std" if steps.dtype == "int8" else "neither"
+    return (
+        f"'{name}' takes {steps.dtype}, so only {levels} of a pixel's 256 values reach the model. --mean and --std "
+        f"must give its integers, not the real numbers that they stand for. Most such models need {usual}."
+    )
 
 
 def _channel_axis(name: str, model: Model) -> int | None:
