@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -22,6 +22,7 @@ _SMALLEST = float(np.finfo("float16").smallest_normal)
 # After one of these, a huge mask or a tiny epsilon has done its work.
 _ABSORBING = ops("Softmax LogSoftmax Sigmoid Tanh Exp Log Div ArgMax ArgMin TopK Less Greater Equal")
 _ROUNDING = ops("Floor Ceil Round")
+_WITH_BIAS = ops("Conv ConvTranspose Gemm")
 
 
 def out_of_range(
@@ -39,9 +40,11 @@ def out_of_range(
         return largest > LARGEST
 
     def has_faint_values(node: onnx.NodeProto) -> bool:
-        return any(0 < peaks.get(name, 0) < _SMALLEST for name in (*node.input, *node.output))
+        return any(0 < peaks.get(name, 0) < _SMALLEST for name in (*_inputs_but_bias(node), *node.output))
 
-    epsilons = [name for name, each in constants.items() if math.prod(each.dims) == 1 and 0 < peaks[name] < _SMALLEST]
+    scalars = [name for name, each in constants.items() if math.prod(each.dims) == 1]
+    operands = {name for node in nodes for name in _inputs_but_bias(node)}
+    epsilons = [name for name in scalars if name in operands and 0 < peaks[name] < _SMALLEST]
     masks = [name for name in constants if peaks[name] > LARGEST]
     too_small = [*flow.until_absorbed(epsilons), *filter(has_faint_values, nodes)]
     too_large = [*flow.until_absorbed(masks), *filter(could_overflow, nodes)]
@@ -49,6 +52,11 @@ def out_of_range(
     reasons |= {node.name: "its values are too small for FP16" for node in too_small}
     reasons |= {node.name: "its values could overflow FP16" for node in too_large}
     return reasons
+
+
+def _inputs_but_bias(node: onnx.NodeProto) -> Sequence[str]:
+    """A layer's bias may be too faint for FP16: what is lost of it is below the rounding of the layer's result."""
+    return node.input[:2] if node.op_type in _WITH_BIAS else node.input
 
 
 def size_arithmetic(model: onnx.ModelProto) -> list[str]:
