@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from trtprep import TrtprepError
 from trtprep.sources.tflite.flatbuffer import schema
-from trtprep.sources.tflite.ops import arithmetic, control, layers, recurrent, shapes, suppression
+from trtprep.sources.tflite.ops import arithmetic, control, layers, recurrent, resize, shapes, suppression
 
 from tests.sources.tflite.support import (
     Builder,
@@ -232,7 +232,7 @@ def test_form_without_a_rule_is_refused_by_name(tmp_path):
 def test_page_lists_every_builtin_op():
     _, _, rest = (TESTS.parent / "docs" / "tflite-ops.md").read_text().partition("## Supported ops")
     listed = re.findall(r"`(\w+)`", rest.partition("Fused activations")[0])
-    modules = arithmetic, control, layers, recurrent, shapes, suppression
+    modules = arithmetic, control, layers, recurrent, resize, shapes, suppression
     assert sorted(listed) == sorted(name for module in modules for name in module.RULES)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+import tf_keras
 
 import trtprep
 from trtprep.bundle.manifest import read_manifest
@@ -19,7 +20,7 @@ from trtprep.sources.tflite.ops import layers
 from trtprep.validate import validator
 
 from tests.sources.tflite.quantised_models import SHAPE, pictures, quantised, quantised_network, weights
-from tests.sources.tflite.support import Builder, exported, interpreted, onnx_ops, run_onnx, table
+from tests.sources.tflite.support import Builder, converter_of, exported, interpreted, onnx_ops, run_onnx, table
 
 
 def integers(dtype, shape=SHAPE):
@@ -283,3 +284,65 @@ def test_value_that_overflows_tflites_quantise_saturates(tmp_path):
     assert [stage["status"] for stage in stages_of(path)[:3]] == ["passed"] * 3
     (got,) = run_onnx(path, [np.resize(np.array([0, 1, 2**31 - 1, -(2**31)], "int32"), (1, 64))])
     assert got[0, :4].tolist() == [-128, 127, 127, -128]
+
+
+@pytest.mark.parametrize("option", [None, "alignCorners", "halfPixelCenters"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("size", [(130, 47), (3, 1), (20, 28)])
+def test_bilinear_resize_reads_where_tflites_integer_kernel_does(tmp_path, size, dtype, option):
+    model, steps = Builder(), ranged(0.1, 0)
+    x = model.input([1, 10, 7, 2], dtype, **steps)
+    result = model.tensor([1, *size, 2], dtype, **steps)
+    options = table("ResizeBilinearOptions", **({option: True} if option else {}))
+    model.graph.outputs = model.op("RESIZE_BILINEAR", [x, model.constant(np.array(size, "int32"))], [result], options)
+    path, given = exported(model.content(), tmp_path), integers(dtype, (1, 10, 7, 2))
+    fed = given.astype("int32") if dtype == "int16" else given  # which TensorRT can't bind
+    ((want,),), (got,) = interpreted(model.content(), [given]), run_onnx(path, [fed])
+    np.testing.assert_allclose(got.astype(int), want, atol=1)
+    if size == (20, 28) and option != "alignCorners":  # whole multiples have exact positions
+        assert "Resize" in onnx_ops(path)
+
+
+@pytest.mark.parametrize("loudness", [1, 8])
+def test_integer_lstms_saturate_and_copy_their_integers_as_tflite_does(tmp_path, loudness):
+    """The concatenation gives one direction's result another range than its state has."""
+    tf_keras.utils.set_random_seed(0)
+    x = tf_keras.Input((12, 6), batch_size=1)
+    both_ways = tf_keras.layers.Bidirectional(tf_keras.layers.LSTM(8, return_sequences=True))
+    converter = tf.lite.TFLiteConverter.from_keras_model(tf_keras.Model(x, both_ways(x)))
+    sequences = np.random.default_rng(0).standard_normal((9, 1, 12, 6)).astype("float32")
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([each] for each in sequences[1:])
+    converter.inference_output_type = tf.int8
+    content, given = converter.convert(), np.abs(sequences[0]) * loudness
+    ((want,),), (got,) = interpreted(content, [given]), run_onnx(exported(content, tmp_path), [given])
+    np.testing.assert_allclose(got.astype(int), want, atol=3)
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+def test_layer_with_a_faint_bias_runs_in_int8_on_tensorrt_8(tmp_path, channels):
+    """The bias of 0 is raised a little, for TFLite's two roundings, and is then below FP16's smallest number."""
+    content = quantised(lambda x: tf.nn.conv2d(x / 100, weights(3, 3, 3, channels), 1, "SAME"))
+    path = exported(content, tmp_path, precision="int8", target="jetpack5")
+    assert "1 of 1 convolutions" in notices_of(path)
+
+
+@pytest.mark.parametrize("name", ["SELECT_V2", "MAXIMUM", "MINIMUM"])
+def test_op_that_picks_integers_does_not_rescale_them(tmp_path, name):
+    model = Builder()
+    x = model.input([1, 64], "int8", **ranged(0.1, 5))
+    others = model.constant(integers("int8", (1, 64))[:, ::-1].copy(), **ranged(0.01, -20))
+    conditions = [model.constant(np.arange(64).reshape(1, 64) % 3 == 0)] if name == "SELECT_V2" else []
+    result = model.tensor([1, 64], "int8", **ranged(0.07, 0))
+    model.graph.outputs = model.op(name, [*conditions, x, others], [result])
+    assert_exact(model.content(), integers("int8", (1, 64)), tmp_path)
+
+
+def test_integer_resize_of_pictures_of_any_size(tmp_path):
+    converter = converter_of(lambda x: tf.image.resize(x, (90, 70)), tf.TensorSpec((1, None, None, 3), name="x"))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([each] for each in pictures(4))
+    converter.inference_output_type = tf.int8
+    content, given = converter.convert(), pictures(1)[0][:, :11, :7]
+    path = exported(content, tmp_path, input="x=1x4..12..20x4..12..20x3")
+    np.testing.assert_allclose(run_onnx(path, [given])[0].astype(int), interpreted(content, [given])[0][0], atol=1)

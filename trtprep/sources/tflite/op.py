@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from trtprep.sources.tflite.flatbuffer import Operator, names_in, schema
+from trtprep.sources.tflite.constants import Quantisation, quantisation_of
+from trtprep.sources.tflite.flatbuffer import ABSENT, Operator, Subgraph, ints, names_in, schema
 from trtprep.sources.tflite.variables import Variables
 
 # A tensor, an array for a constant, a `Variable`, or None for an optional input that is left out.
@@ -39,6 +40,7 @@ class NotTranslated(Exception):
 class Op:
     name: str
     operator: Operator
+    graph: Subgraph  # that it is in
     dtypes: list[str]  # of the outputs, with float32 for a quantised one
     call: Callable[[int, Sequence[Operand]], list[tf.Tensor]]  # translates another of the model's graphs
     variables: Variables
@@ -59,6 +61,10 @@ class Op:
     @property
     def padding(self) -> str:
         return "SAME" if self.options.padding == schema.Padding.SAME else "VALID"
+
+    def quantisations(self, positions: Iterable[int] | None) -> list[Quantisation | None]:
+        """Return how each of these tensors of the op's graph is quantised."""
+        return [None if at == ABSENT else quantisation_of(self.graph.tensors[at]) for at in ints(positions)]
 
     def activated(self, x: tf.Tensor, has_tanh: bool = False) -> tf.Tensor:
         """Apply the op's fused activation. Most of TFLite's kernels can only clamp, and pass over a tanh."""

@@ -47,3 +47,20 @@ def rounded(real: tf.Tensor, quantisation: Quantisation) -> tf.Tensor:
         return dequantised(steps, quantisation)
     least, most = (float(quantisation.real(np.array(each))) for each in (limits.min, limits.max))
     return tf.quantization.fake_quant_with_min_max_args(real, least, most, num_bits=limits.bits)
+
+
+def saturated(real: tf.Tensor, quantisation: Quantisation) -> tf.Tensor:
+    """Clip to the range that the tensor can hold, without rounding."""
+    limits = np.iinfo(quantisation.dtype)
+    least, most = (quantisation.real(np.array(each)) for each in (limits.min, limits.max))
+    return tf.maximum(tf.minimum(real, most), least)
+
+
+def copied(real: tf.Tensor, source: Quantisation, target: Quantisation) -> tf.Tensor:
+    """Return what the source's integers stand for in the target. Each has one scale.
+
+    Kernels that only move values copy the integers, even if the converter has given the two tensors different ranges.
+    """
+    if source == target:
+        return real
+    return real * (target.scale / source.scale) + target.real(source.zero_point)

@@ -25,7 +25,7 @@ from trtprep.sources.tflite.flatbuffer import (
     shape_of,
     text,
 )
-from trtprep.sources.tflite.kernel_rounding import with_bias_for_two_roundings, with_ties_tipped
+from trtprep.sources.tflite.kernel_rounding import with_bias_for_two_roundings, with_integers_copied, with_ties_tipped
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand
 from trtprep.sources.tflite.ops import KEEP_THEIR_VALUES, rule_for
 from trtprep.sources.tflite.quantised import rounded
@@ -100,11 +100,12 @@ class Translator:
         inputs = [self._value(position, graph, values) for position in read]
         outputs = [graph.tensors[position] for position in written]
         name = op_name(self.model, operator)
-        op = Op(name, operator, [_carried_dtype(each) for each in outputs], self.call, self.variables)
+        op = Op(name, operator, graph, [_carried_dtype(each) for each in outputs], self.call, self.variables)
         node_names = [self.node_name(text(each.name)) for each in outputs]
         with tf.name_scope(f"{node_names[0]}/" if outputs else self.node_name(name)):
             try:
-                results = tf.nest.flatten(rule_for(name)(op, *with_bias_for_two_roundings(op, inputs, graph)))
+                operands = with_integers_copied(op, with_bias_for_two_roundings(op, inputs))
+                results = tf.nest.flatten(rule_for(name)(op, *operands))
             except NotTranslated as reason:
                 results = _stand_ins(f"{name}{reason.detail}", inputs, outputs)
             except _MISFITS as error:
@@ -115,7 +116,7 @@ class Translator:
             keeps_values = name in KEEP_THEIR_VALUES and _are_quantised_alike(graph, [*read[:1], *written])
             for position, tensor, result, node_name in zip(written, outputs, results, node_names):
                 if (quantisation := quantisation_of(tensor)) and not keeps_values:
-                    result = rounded(with_ties_tipped(op, result, graph), quantisation)
+                    result = rounded(with_ties_tipped(op, result), quantisation)
                 is_constant = isinstance(result, np.ndarray) or not tf.is_tensor(result)
                 values[position] = result if is_constant else tf.identity(result, f"{node_name}/")
 

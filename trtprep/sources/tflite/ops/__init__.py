@@ -6,11 +6,10 @@ from typing import NoReturn
 
 from trtprep.graph.kinds import ops
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rule
-from trtprep.sources.tflite.ops import arithmetic, control, custom, layers, recurrent, shapes, suppression
+from trtprep.sources.tflite.ops import arithmetic, control, custom, layers, recurrent, resize, shapes, suppression
 
-_RULES = (
-    arithmetic.RULES | shapes.RULES | layers.RULES | suppression.RULES | recurrent.RULES | control.RULES | custom.RULES
-)
+_MODULES = (arithmetic, shapes, layers, resize, suppression, recurrent, control, custom)
+_RULES = {name: rule for module in _MODULES for name, rule in module.RULES.items()}
 # Each element of their results is one of their first input's, and so needs no rounding if both are quantised alike.
 KEEP_THEIR_VALUES = ops(
     """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND PAD MIRROR_PAD TILE UNPACK REVERSE_V2

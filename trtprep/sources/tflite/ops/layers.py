@@ -1,4 +1,4 @@
-"""TFLite's layers: convolutions, products, pools, resizes and normalisations."""
+"""TFLite's layers: convolutions, products, pools and normalisations."""
 
 from __future__ import annotations
 
@@ -84,14 +84,6 @@ def _pool(op: Op, x: Operand) -> tf.Tensor:
     return op.activated(pool(x, window, strides, op.padding))
 
 
-def _resize(op: Op, x: Operand, size: Operand) -> tf.Tensor:
-    resize = tf.raw_ops.ResizeBilinear if op.name == "RESIZE_BILINEAR" else tf.raw_ops.ResizeNearestNeighbor
-    corners, centres = bool(op.option("alignCorners")), bool(op.option("halfPixelCenters"))
-    if corners and centres:
-        raise NotTranslated("with both aligned corners and half-pixel centres")
-    return resize(images=x, size=size, align_corners=corners, half_pixel_centers=centres)
-
-
 def _softmax(op: Op, x: Operand) -> tf.Tensor:
     beta = op.options.beta
     return tf.nn.softmax(x if beta == 1 else x * beta)
@@ -113,7 +105,6 @@ def _batch_product(op: Op, a: Operand, b: Operand) -> tf.Tensor:
 
 RULES: Rules = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), _pool),
-    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), _resize),
     "BATCH_MATMUL": _batch_product,
     "CONV_2D": _convolution,
     "CONV_3D": _convolution_3d,

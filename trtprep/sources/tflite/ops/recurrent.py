@@ -8,13 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from trtprep.sources.tflite.constants import Quantisation
+from trtprep.sources.tflite.flatbuffer import ints
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand, Rules, biased, permuted
+from trtprep.sources.tflite.quantised import copied, saturated
 from trtprep.sources.tflite.variables import Variable
 
 States = Sequence[tf.Tensor]  # the first is the output
 Cell = Callable[[tf.Tensor, States], States]
 _LSTM_WEIGHTS = 17  # inputs of the op for one direction, without layer normalisation
 _NORM_EPSILON = 1e-8
+_INTERMEDIATES = 5  # of an integer LSTM: one for each gate, and its output before any projection
 
 
 class _Gate(NamedTuple):
@@ -25,7 +29,27 @@ class _Gate(NamedTuple):
     norm_scale: Operand
 
 
-def _lstm_cell(op: Op, weights: Sequence[Operand], norm_scales: Sequence[Operand]) -> Cell:
+class _Ranges(NamedTuple):
+    """How an integer LSTM holds its values. Each saturates at the ends of its range."""
+
+    unprojected: Quantisation
+    output_state: Quantisation
+    memory: Quantisation
+    result: Quantisation
+
+
+def _integer_ranges(op: Op) -> _Ranges | None:
+    intermediates = ints(op.operator.intermediates)
+    if len(intermediates) != _INTERMEDIATES:
+        return None
+    states = ints(op.operator.inputs)[1 + _LSTM_WEIGHTS :][:2]
+    found = [each for each in op.quantisations([intermediates[-1], *states, op.operator.outputs[0]]) if each]
+    return _Ranges(*found) if len(found) == len(_Ranges._fields) else None
+
+
+def _lstm_cell(
+    op: Op, weights: Sequence[Operand], norm_scales: Sequence[Operand] = (), ranges: _Ranges | None = None
+) -> Cell:
     """The gates are input, forget, cell and output. An input gate that is left out is 1 less the forget gate."""
     peepholes = [*weights[8:10], None, weights[10]]
     gates = list(map(_Gate, weights[:4], weights[4:8], peepholes, weights[11:15], norm_scales or [None] * 4))
@@ -55,11 +79,16 @@ def _lstm_cell(op: Op, weights: Sequence[Operand], norm_scales: Sequence[Operand
         admit = tf.sigmoid(finished(totals[0], gates[0], memory)) if len(present) == 4 else 1 - forget
         memory = forget * memory + admit * _activated(op, finished(totals[-2], gates[2], memory))
         memory = _clipped(memory, op.options.cellClip)
+        if ranges:
+            memory = saturated(memory, ranges.memory)
         output = tf.sigmoid(finished(totals[-1], gates[3], memory)) * _activated(op, memory)
-        if projection is not None:
-            output = biased(tf.matmul(output, permuted(projection, [1, 0])), projection_bias)
-            output = _clipped(output, op.options.projClip)
-        return output, memory
+        if ranges:
+            output = saturated(output, ranges.unprojected)
+        if projection is None:
+            return copied(output, ranges.unprojected, ranges.output_state) if ranges else output, memory
+        output = biased(tf.matmul(output, permuted(projection, [1, 0])), projection_bias)
+        output = _clipped(output, op.options.projClip)
+        return saturated(output, ranges.output_state) if ranges else output, memory
 
     return cell
 
@@ -118,10 +147,13 @@ def _lstm(op: Op, x: Operand, *others: Operand) -> tf.Tensor:
     if op.option("kernelType") or op.option("diagonalRecurrentTensors"):
         raise NotTranslated("in its basic or diagonal form")
     states, norm_scales = others[_LSTM_WEIGHTS : _LSTM_WEIGHTS + 2], others[_LSTM_WEIGHTS + 2 :]
-    cell = _lstm_cell(op, others[:_LSTM_WEIGHTS], norm_scales)
-    return (
-        _one_step(cell, x, states) if len(x.shape) == 2 else _over_time(cell, x, states, op.option("timeMajor", True))
-    )
+    ranges = _integer_ranges(op)
+    cell = _lstm_cell(op, others[:_LSTM_WEIGHTS], norm_scales, ranges)
+    if len(x.shape) == 2:
+        result = _one_step(cell, x, states)
+    else:
+        result = _over_time(cell, x, states, op.option("timeMajor", True))
+    return copied(result, ranges.output_state, ranges.result) if ranges else result
 
 
 def _both_ways(op: Op, x: Operand, cells: Sequence[Cell], states: Sequence[Sequence[Variable]]) -> list[tf.Tensor]:
@@ -139,7 +171,7 @@ def _bidirectional_lstm(op: Op, x: Operand, *others: Operand) -> list[tf.Tensor]
         others[2 * _LSTM_WEIGHTS :],
     )
     _refuse_second_input(rest[4:])
-    return _both_ways(op, x, [_lstm_cell(op, each, ()) for each in (forwards, backwards)], [rest[:2], rest[2:4]])
+    return _both_ways(op, x, [_lstm_cell(op, each) for each in (forwards, backwards)], [rest[:2], rest[2:4]])
 
 
 def _bidirectional_simple(op: Op, x: Operand, *others: Operand) -> list[tf.Tensor]:
