@@ -346,3 +346,13 @@ def test_integer_resize_of_pictures_of_any_size(tmp_path):
     content, given = converter.convert(), pictures(1)[0][:, :11, :7]
     path = exported(content, tmp_path, input="x=1x4..12..20x4..12..20x3")
     np.testing.assert_allclose(run_onnx(path, [given])[0].astype(int), interpreted(content, [given])[0][0], atol=1)
+
+
+@pytest.mark.parametrize("name", ["GREATER", "EQUAL", "LESS_EQUAL"])
+@pytest.mark.parametrize("scales", [(0.0215, 0.0012), (0.0007, 0.0031), (0.37, 0.0093)])
+def test_close_bytes_compare_as_equal(tmp_path, name, scales):
+    model, all_bytes = Builder(), np.arange(-128, 128, dtype="int8")
+    x = model.input([1, 256], "int8", **ranged(scales[0], 5))
+    limits = model.constant(all_bytes[:, None], **ranged(scales[1], -20))
+    model.graph.outputs = model.op(name, [x, limits], [model.tensor([256, 256], "bool")])
+    assert_exact(model.content(), all_bytes[None], tmp_path)

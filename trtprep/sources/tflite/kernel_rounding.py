@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from trtprep.graph.kinds import ops
 from trtprep.sources.tflite.constants import Quantisation
@@ -15,18 +16,31 @@ from trtprep.sources.tflite.quantised import copied
 
 _LAYERS = ops("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 _COPY_INTEGERS = KEEP_THEIR_VALUES | ops("SELECT SELECT_V2 MAXIMUM MINIMUM BROADCAST_TO SPLIT SPLIT_V TOPK_V2")
+_COMPARISONS = ops("EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL")
+_PARTS_IN_A_COMPARISON = 256  # of 1, whatever the scales
 _PARTS_IN_A_SUM = 8  # sums that are whole numbers of eighths of a step often tie
 _MOST_AVERAGED = 256  # values; with more, ties are rare
 _HALF_A_STEP = 2**-9  # as a share of a byte's largest value
 
 
-def with_bias_for_two_roundings(op: Op, inputs: Sequence[Operand]) -> Sequence[Operand]:
+def as_the_kernel_reads(op: Op, inputs: Sequence[Operand]) -> Sequence[Operand]:
+    """Return the op's inputs, changed so that its rule for floats gives what its kernel for integers does."""
+    if op.name in _LAYERS:
+        return _with_bias_for_two_roundings(op, inputs)
+    if op.name in _COPY_INTEGERS:
+        return _with_integers_copied(op, inputs)
+    if op.name in _COMPARISONS:
+        return [_as_compared(x, each) for x, each in zip(inputs, op.quantisations(op.operator.inputs), strict=True)]
+    return inputs
+
+
+def _with_bias_for_two_roundings(op: Op, inputs: Sequence[Operand]) -> Sequence[Operand]:
     """Return the op's inputs. A layer's bias is raised, so that one rounding gives what TFLite's two do.
 
     TFLite multiplies the sum by a factor from 0.5 to 1 and rounds, then divides by a power of 2 and rounds again.
     Its optimised kernels send the ties of both upwards.
     """
-    if op.name not in _LAYERS or len(inputs) < 3 or not isinstance(inputs[2], np.ndarray):
+    if len(inputs) < 3 or not isinstance(inputs[2], np.ndarray):
         return inputs
     x, kernel, result = _quantisations(op, 2)
     if not (x and kernel and result):
@@ -36,10 +50,8 @@ def with_bias_for_two_roundings(op: Op, inputs: Sequence[Operand]) -> Sequence[O
     return [*inputs[:2], np.asarray(inputs[2] + steps * result.scale, "float32")]
 
 
-def with_integers_copied(op: Op, inputs: Sequence[Operand]) -> Sequence[Operand]:
-    """Return the op's inputs. If it only moves or picks integers, they stand for what they will in its result."""
-    if op.name not in _COPY_INTEGERS:
-        return inputs
+def _with_integers_copied(op: Op, inputs: Sequence[Operand]) -> Sequence[Operand]:
+    """Return the op's inputs. It only moves or picks integers, so they stand for what they will in its result."""
     *sources, result = _quantisations(op, len(inputs))
     if result is None or result.scale.ndim:
         return inputs
@@ -47,6 +59,15 @@ def with_integers_copied(op: Op, inputs: Sequence[Operand]) -> Sequence[Operand]
         copied(x, source, result) if source and not source.scale.ndim else x
         for x, source in zip(inputs, sources, strict=True)
     ]
+
+
+def _as_compared(x: Operand, quantisation: Quantisation | None) -> Operand:
+    """Bytes are compared in whole 256ths, so close numbers count as equal. That rounds twice too, away from 0."""
+    if quantisation is None or not _is_a_byte(quantisation):
+        return x
+    _, exponent = np.frexp(quantisation.scale)
+    half = 0.5 + 2.0 ** (exponent - 1) if exponent < 0 else 0.5
+    return tf.sign(x) * tf.floor(tf.abs(x) * _PARTS_IN_A_COMPARISON + np.float32(half))
 
 
 def with_ties_tipped(op: Op, real: Operand) -> Operand:

@@ -25,7 +25,7 @@ from trtprep.sources.tflite.flatbuffer import (
     shape_of,
     text,
 )
-from trtprep.sources.tflite.kernel_rounding import with_bias_for_two_roundings, with_integers_copied, with_ties_tipped
+from trtprep.sources.tflite.kernel_rounding import as_the_kernel_reads, with_ties_tipped
 from trtprep.sources.tflite.op import NotTranslated, Op, Operand
 from trtprep.sources.tflite.ops import KEEP_THEIR_VALUES, rule_for
 from trtprep.sources.tflite.quantised import rounded
@@ -104,8 +104,7 @@ class Translator:
         node_names = [self.node_name(text(each.name)) for each in outputs]
         with tf.name_scope(f"{node_names[0]}/" if outputs else self.node_name(name)):
             try:
-                operands = with_integers_copied(op, with_bias_for_two_roundings(op, inputs))
-                results = tf.nest.flatten(rule_for(name)(op, *operands))
+                results = tf.nest.flatten(rule_for(name)(op, *as_the_kernel_reads(op, inputs)))
             except NotTranslated as reason:
                 results = _stand_ins(f"{name}{reason.detail}", inputs, outputs)
             except _MISFITS as error:
