@@ -125,6 +125,19 @@ def test_fp16_without_data_says_so_and_leaves_loops_alone(bench):
     result.assert_matches(tolerance=1e-2)
 
 
+@pytest.mark.parametrize("has_other_layer", [True, False])
+def test_fp16_makes_no_second_copy_of_a_table_that_a_loop_reads(bench, has_other_layer):
+    def model(x):
+        table = tf.constant(weights(2048, 2048) / 64)
+        first = (x @ weights(2048, 8) @ weights(8, 2048) / 128 if has_other_layer else x) @ table
+        return tf.while_loop(lambda i, z: i < tf.shape(x)[0], lambda i, z: (i + 1, tf.tanh(z @ table)), (0, first))[1]
+
+    result = bench.exported(model, options={"precision": "fp16", "batch": "1..2"}, x=batch_of(2048))
+    copies = [each for each in result.onnx.graph.initializer if list(each.dims) == [2048, 2048]]
+    assert len(copies) == (1 if has_other_layer else 2)
+    assert any(each.data_type == each.FLOAT16 for each in result.onnx.graph.initializer)
+
+
 def test_jetpack_4_says_that_it_cannot_pin_nodes(bench):
     result = with_data(bench, "fp16", overflowing, batch_of(6), target="jetpack4")
     assert result.report.stage("export").status == "unverified"

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import deque
 from collections.abc import Callable
 
+import onnx
+
 from trtprep.graph.names import source_name
-from trtprep.precision.half import in_half
+from trtprep.precision.half import in_half, reads
+from trtprep.precision.ranges import HEAVY
 from trtprep.precision.subject import EXCLUDED, Fitted, Lowered, Subject, has_passed
 from trtprep.report.model import Check
 
 LOSES_ACCURACY = "FP16 there loses too much accuracy"
+_SHARES_A_TABLE = "a loop reads its large table in FP32, and FP16 would need a second copy"
+_LEAST_IN_A_TABLE = 2**22  # elements
 _MOST_TRIALS = 48
 # FP16 is judged by its worst element, which later inputs will exceed, so the search leaves half the tolerance unused.
 _SHARE_FOR_SEARCH = 0.5
@@ -22,6 +28,7 @@ def search_half(subject: Subject) -> Lowered:
     judge = subject.judge
     plan, _ = subject.plan_half(subject.trial.calibration.plus(judge.largest), {})
     plan.keep([name for name in plan.candidates if source_name(name) in subject.excluded], EXCLUDED)
+    plan.keep(_sharing_tables_with_loops(subject.model.graph, plan.candidates), _SHARES_A_TABLE)
 
     @functools.lru_cache(maxsize=1)  # mostly the first trial is also the result
     def lowered(names: frozenset[str]) -> Fitted:
@@ -45,6 +52,18 @@ def search_half(subject: Subject) -> Lowered:
         )
     plan.keep(set(plan.candidates) - chosen, LOSES_ACCURACY)
     return Lowered(lowered(chosen), lowered(chosen).model, verdict(chosen), chosen, plan.kept)
+
+
+def _sharing_tables_with_loops(graph: onnx.GraphProto, candidates: list[str]) -> set[str]:
+    """Return the nodes that read a table which a loop reads too, as a decoder's first step does its embeddings.
+
+    Return none if that would leave FP16 no layer.
+    """
+    in_loops = {name for node in graph.node if node.op_type == "Loop" for name in reads(node)}
+    tables = {each.name for each in graph.initializer if math.prod(each.dims) >= _LEAST_IN_A_TABLE} & in_loops
+    sharing = {node.name for node in graph.node if tables.intersection(node.input)}
+    layers = {node.name for node in graph.node if node.op_type in HEAVY}.intersection(candidates)
+    return sharing if layers - sharing else set()
 
 
 def most_that_pass(names: list[str], passes: Callable[[frozenset[str]], bool], most_trials: int) -> frozenset[str]:
