@@ -12,15 +12,11 @@ from numpy.typing import ArrayLike
 
 from trtprep.graph.ir import Attrs
 from trtprep.graph.names import Namer, source_name
-from trtprep.graph.weights import Weights
+from trtprep.graph.weights import HUGE_SIZE, Weights
 
 Tensor: TypeAlias = gs.Variable  # its `shape` is a list that has None for open sizes, or is None
 Sizes: TypeAlias = Sequence[int | None]
 NodeInput: TypeAlias = "Tensor | ArrayLike"  # numbers become a constant
-
-# A decoder transposes its embedding table before its loop and again inside it, and one copy serves both. Layers with
-# fewer elements keep a copy each, which INT8 can then scale for that layer alone.
-_LEAST_STORED_ONCE = 2**22
 
 
 class Constant(gs.Variable):
@@ -101,7 +97,9 @@ class OnnxBuilder:
     def constant(self, values: Weights | ArrayLike, name: str | None = None) -> Constant:
         """Return a constant with these values. Python ints become int64. Equal small or huge ones are stored once."""
         weights = values if isinstance(values, Weights) else Weights.of(values)
-        key = weights.identity() if weights.is_small or weights.size >= _LEAST_STORED_ONCE else weights
+        # A decoder transposes its embeddings before its loop and again inside it, and one copy serves both.
+        # Other layers keep a copy each, which INT8 can then scale for that layer alone.
+        key = weights.identity() if weights.is_small or weights.size >= HUGE_SIZE else weights
         if key not in self._constants:
             self._constants[key] = Constant(self.namer.claim(name or f"{self.name}/constant"), weights)
         return self._constants[key]

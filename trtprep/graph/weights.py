@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 # Up to this many elements a constant is kept in memory and shown to other libraries.
 SMALL_SIZE = 1024
+# From this many on, as in a table of embeddings, a second copy costs more than it gains.
+HUGE_SIZE = 2**22
 # A longer recipe is worked out at once, so that reading it never recurses deeply or repeats much.
 _MOST_STEPS = 32
 

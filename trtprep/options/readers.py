@@ -191,7 +191,7 @@ def is_module_name(text: str) -> bool:
 def modules(flag: str, given: PathLike | Iterable[PathLike]) -> tuple[Path | str, ...]:
     """Read each entry as a module's name, which stays a string, or as the path of a file or of a package's folder."""
     found: list[Path | str] = []
-    for entry in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+    for entry in _one_or_many(given):
         if not isinstance(entry, str | os.PathLike):
             raise InputError(f"{flag} takes a module's name or a file's path.", 'As in "my_layers" or "my_layers.py".')
         if isinstance(entry, str) and is_module_name(entry):
@@ -212,8 +212,7 @@ def file_to_update(flag: str, given: PathLike) -> Path:
 
 
 def absolute_paths(flag: str, given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
-    paths = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return tuple(path(flag, each).absolute() for each in paths)
+    return tuple(path(flag, each).absolute() for each in _one_or_many(given))
 
 
 def libraries(flag: str, given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
@@ -239,8 +238,7 @@ def core_number(flag: str, given: int | str) -> int:
 
 def compute_capabilities(flag: str, given: str | float | Iterable[str | float]) -> tuple[str, ...]:
     """Read 8.6, 86 or sm_86 as "SM86"."""
-    entries = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    texts = [text for entry in entries for text in str(entry).split(",")]
+    texts = [text for entry in _one_or_many(given) for text in str(entry).split(",")]
     capabilities = []
     for text in texts:
         found = re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d)", text.strip().lower())
@@ -269,8 +267,12 @@ def function_name(function: UserFunction) -> str:
     return str(getattr(wrapped, "__name__", type(function).__name__))
 
 
+def _one_or_many(given: object) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def _listed(flag: str, given: Texts) -> list[str]:
-    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    texts = _one_or_many(given)
     for text in texts:
         if not isinstance(text, str):
             raise InputError(f"{flag} takes text, and got {type(text).__name__}.", "Give a string, or a list of them.")

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import onnx
 
 from trtprep.graph.names import source_name
+from trtprep.graph.weights import HUGE_SIZE
 from trtprep.precision.half import in_half, reads
 from trtprep.precision.ranges import HEAVY
 from trtprep.precision.subject import EXCLUDED, Fitted, Lowered, Subject, has_passed
@@ -17,7 +18,6 @@ from trtprep.report.model import Check
 
 LOSES_ACCURACY = "FP16 there loses too much accuracy"
 _SHARES_A_TABLE = "a loop reads its large table in FP32, and FP16 would need a second copy"
-_LEAST_IN_A_TABLE = 2**22  # elements
 _MOST_TRIALS = 48
 # FP16 is judged by its worst element, which later inputs will exceed, so the search leaves half the tolerance unused.
 _SHARE_FOR_SEARCH = 0.5
@@ -60,7 +60,7 @@ def _sharing_tables_with_loops(graph: onnx.GraphProto, candidates: list[str]) ->
     Return none if that would leave FP16 no layer.
     """
     in_loops = {name for node in graph.node if node.op_type == "Loop" for name in reads(node)}
-    tables = {each.name for each in graph.initializer if math.prod(each.dims) >= _LEAST_IN_A_TABLE} & in_loops
+    tables = {each.name for each in graph.initializer if math.prod(each.dims) >= HUGE_SIZE} & in_loops
     sharing = {node.name for node in graph.node if tables.intersection(node.input)}
     layers = {node.name for node in graph.node if node.op_type in HEAVY}.intersection(candidates)
     return sharing if layers - sharing else set()

@@ -46,9 +46,9 @@ class Interpreted:
 
     def __init__(self, model: Model, position: int, held: Mapping[Ref, Held], graph_def: GraphDef) -> None:
         """`held` lists a quantised tensor's real numbers after its integers, if it has both."""
-        self._as_written, self._position = without_overflow(model), position
-        self._model = with_float_weights(self._as_written)
-        self.has_float_weights = self._model is not self._as_written
+        self._with_own_weights, self._position = without_overflow(model), position
+        self._model = with_float_weights(self._with_own_weights)
+        self.has_float_weights = self._model is not self._with_own_weights
         self._kernels, self._graph_def = KERNEL_SETS[0], graph_def
         self._refs = {each.position: ref for ref, each in held.items()}
         self._makers = {
@@ -108,7 +108,7 @@ class Interpreted:
         twins: list[Runtime] = []
         for kernels in KERNEL_SETS if self.has_float_weights else KERNEL_SETS[1:]:
             twin = copy.copy(self)
-            twin._model, twin._kernels = self._as_written, kernels
+            twin._model, twin._kernels = self._with_own_weights, kernels
             twins.append(twin)
         return twins
 
